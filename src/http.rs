@@ -1,0 +1,141 @@
+//! Requests and responses, free of any server's types.
+
+use std::borrow::Cow;
+
+use crate::json::Object;
+
+/// A request whose body has not been read.
+pub struct Request<'a> {
+    /// In upper case, as sent.
+    pub method: &'a str,
+    /// The path, with its query if there is one.
+    pub target: &'a str,
+    /// Every header.
+    pub headers: &'a Headers,
+    /// The body, in chunks of bounded size.
+    pub body: &'a mut dyn Iterator<Item = Result<Vec<u8>, CutOff>>,
+}
+
+impl Request<'_> {
+    /// Reads the whole body, stopping as soon as it is known to be over `limit`.
+    pub(crate) fn read_body(&mut self, limit: usize) -> Result<Vec<u8>, BodyError> {
+        let declared = self.headers.get("content-length").and_then(|n| n.parse::<u64>().ok());
+        if declared.is_some_and(|declared| declared > limit as u64) {
+            return Err(BodyError::TooLarge);
+        }
+        let mut body = Vec::new();
+        for chunk in &mut *self.body {
+            let chunk = chunk.map_err(|CutOff| BodyError::CutOff)?;
+            if body.len() + chunk.len() > limit {
+                return Err(BodyError::TooLarge);
+            }
+            if body.is_empty() {
+                // Most bodies are one chunk, which then needs no copy.
+                body = chunk;
+                body.reserve_exact((declared.unwrap_or(0) as usize).saturating_sub(body.len()));
+            } else {
+                body.extend_from_slice(&chunk);
+            }
+        }
+        match declared {
+            Some(declared) if declared != body.len() as u64 => Err(BodyError::CutOff),
+            _ => Ok(body),
+        }
+    }
+}
+
+/// The body stopped before its end.
+#[derive(Debug, Clone, Copy)]
+pub struct CutOff;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BodyError {
+    #[error("payload too large")]
+    TooLarge,
+    #[error("body was cut off")]
+    CutOff,
+}
+
+impl BodyError {
+    pub(crate) fn status(&self) -> u16 {
+        match self {
+            Self::TooLarge => 413,
+            Self::CutOff => 400,
+        }
+    }
+}
+
+/// Header names and values. Names match in any case.
+#[derive(Clone, Default)]
+pub struct Headers(Vec<(String, String)>);
+
+impl Headers {
+    /// The value, trimmed. Repeats are joined with commas, as HTTP defines, so no copy is
+    /// preferred over another.
+    pub fn get(&self, name: &str) -> Option<Cow<'_, str>> {
+        let values = self.iter().filter(|(key, _)| key.eq_ignore_ascii_case(name));
+        values.map(|(_, value)| Cow::Borrowed(value.trim_ascii())).reduce(|mut all, next| {
+            all.to_mut().extend([", ", &next]);
+            all
+        })
+    }
+
+    /// Replaces every value of `name`.
+    pub fn set(&mut self, name: &str, value: impl Into<String>) {
+        self.0.retain(|(key, _)| !key.eq_ignore_ascii_case(name));
+        self.0.push((name.to_owned(), value.into()));
+    }
+
+    /// Each name and value, in order.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    /// The content type in lower case, without parameters; empty if there is none.
+    pub fn media_type(&self) -> String {
+        let value = self.get("content-type").unwrap_or_default();
+        value.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+    }
+}
+
+impl<K: AsRef<str>, V: AsRef<[u8]>> FromIterator<(K, V)> for Headers {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        let text = |value: V| String::from_utf8_lossy(value.as_ref()).into_owned();
+        Self(pairs.into_iter().map(|(k, v)| (k.as_ref().to_owned(), text(v))).collect())
+    }
+}
+
+/// What the sender is told.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Response {
+    /// The status code.
+    pub status: u16,
+    /// Every header but the length.
+    pub headers: Vec<(&'static str, &'static str)>,
+    /// The body.
+    pub body: String,
+}
+
+impl Response {
+    pub(crate) fn empty(status: u16) -> Self {
+        Self { status, headers: Vec::new(), body: String::new() }
+    }
+
+    pub(crate) fn json(status: u16, body: Object) -> Self {
+        Self { status, headers: vec![("content-type", "application/json")], body: body.finish() }
+    }
+
+    /// Echoed text, which a browser must not take for a page.
+    pub(crate) fn text(body: String) -> Self {
+        let headers = vec![
+            ("content-type", "text/plain; charset=utf-8"),
+            ("x-content-type-options", "nosniff"),
+        ];
+        Self { status: 200, headers, body }
+    }
+
+    pub(crate) fn allowing(mut self, methods: &'static str) -> Self {
+        self.headers.push(("allow", methods));
+        self
+    }
+}

@@ -1,0 +1,96 @@
+//! A source: a name, a scheme and secrets, read from `sources/` for each request.
+
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{self, ConfigError, Secrets, Settings};
+use crate::store::{Files, SOURCES};
+use crate::verify::Scheme;
+
+/// One provider's way in.
+pub struct Source {
+    /// The last part of its URL.
+    pub name: SourceName,
+    /// How its deliveries are verified and read.
+    pub scheme: Scheme,
+}
+
+impl Source {
+    /// Reads the source's file; `None` if there is none.
+    pub fn load(files: &dyn Files, name: &SourceName) -> Result<Option<Self>, ConfigError> {
+        let path = name.scheme_file();
+        let Some(text) = config::read_text(files, &path)? else { return Ok(None) };
+        let scheme = Scheme::parse(&text).map_err(|error| error.in_file(&path))?;
+        Ok(Some(Self { name: name.clone(), scheme }))
+    }
+
+    /// The secrets that may sign its deliveries.
+    pub fn secrets(&self, files: &dyn Files, settings: &Settings) -> Result<Secrets, ConfigError> {
+        let suffix = self.name.to_ascii_uppercase().replace('-', "_");
+        let variable = [Settings::SOURCE_SECRET, &suffix].concat();
+        Secrets::load(files, &self.name.secret_file(), settings, &variable)
+    }
+
+    /// The tokens for Meta's handshake. They travel in URLs, so they are kept apart from the secrets.
+    pub fn verify_tokens(&self, files: &dyn Files) -> Result<Secrets, ConfigError> {
+        let path = self.name.token_file();
+        Secrets::parse(&path, &config::read_text(files, &path)?.unwrap_or_default())
+    }
+}
+
+/// 1 to 64 of `a-z0-9_-`, so it can name nothing outside `sources/`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct SourceName(String);
+
+impl SourceName {
+    /// Whether `name` is 1 to 64 of `a-z0-9_-`.
+    pub fn is_well_formed(name: &str) -> bool {
+        matches!(name.len(), 1..=64)
+            && name.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-'))
+    }
+
+    /// Where its scheme is.
+    pub fn scheme_file(&self) -> String {
+        format!("{SOURCES}/{}.toml", self.0)
+    }
+
+    /// Where its secrets are.
+    pub fn secret_file(&self) -> String {
+        format!("{SOURCES}/{}.secret", self.0)
+    }
+
+    /// Where its handshake tokens are.
+    pub fn token_file(&self) -> String {
+        format!("{SOURCES}/{}.token", self.0)
+    }
+}
+
+impl TryFrom<String> for SourceName {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        match name.as_str() {
+            "previews" | "outbox" => Err("the source names `previews` and `outbox` are reserved"),
+            _ if Self::is_well_formed(&name) => Ok(Self(name)),
+            _ => Err("a source's name is 1 to 64 of a-z, 0-9, _ and -"),
+        }
+    }
+}
+
+impl FromStr for SourceName {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        name.to_owned().try_into()
+    }
+}
+
+impl std::ops::Deref for SourceName {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}

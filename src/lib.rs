@@ -1,0 +1,23 @@
+//! The receiving half of Switchboard: verify a webhook, deduplicate it and store it durably.
+//!
+//! [`Receiver`] is the whole pipeline. It has no sockets, clock or filesystem of its own: it works
+//! on a [`store::Dir`], and the time is an argument. The `wasm` module binds it to WASI.
+//!
+//! To check signatures in your own server and nothing more, use [`verify`].
+
+pub mod config;
+pub mod http;
+pub mod inbox;
+pub mod json;
+pub mod previews;
+mod receiver;
+pub mod store;
+pub mod verify;
+#[cfg(target_arch = "wasm32")]
+pub mod wasm;
+
+pub use jiff::Timestamp;
+pub use receiver::{Answer, Outcome, Receiver};
+
+#[cfg(all(target_arch = "wasm32", feature = "component"))]
+export_component!(&[]);

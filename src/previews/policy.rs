@@ -1,0 +1,106 @@
+//! Which pull requests may run code. The receiver and the worker each apply it.
+
+use super::names::is_name;
+use super::{Intent, Job};
+use crate::config::{self, ConfigError, Settings};
+use crate::store::Files;
+
+const ALLOWLIST_FILE: &str = "allowed_repos";
+
+/// The GitHub host, the fork rule and the allowlist.
+#[derive(Debug, Clone)]
+pub struct Policy {
+    host: String,
+    allow_forks: bool,
+    allowlist: Option<Vec<String>>,
+}
+
+/// Why a valid job may not run.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    /// The base repository is not listed.
+    #[error("{0} is not on the allowlist")]
+    Repository(String),
+    /// It would deploy a stranger's code.
+    #[error("pull requests from forks are built only if SWITCHBOARD_ALLOW_FORKS is true")]
+    Fork,
+}
+
+impl Policy {
+    /// From the environment alone, which a component that was taken over cannot change.
+    pub fn from_settings(settings: &Settings) -> Result<Self, ConfigError> {
+        Self::new(settings, None)
+    }
+
+    /// As the receiver sees it: the allowlist file wins over its variable.
+    pub fn load(files: &dyn Files, settings: &Settings) -> Result<Self, ConfigError> {
+        Self::new(settings, config::read_text(files, ALLOWLIST_FILE)?.as_deref())
+    }
+
+    fn new(settings: &Settings, file: Option<&str>) -> Result<Self, ConfigError> {
+        let host = settings.get(Settings::GITHUB_HOST).unwrap_or("github.com");
+        if !host.bytes().all(|b| b.is_ascii_alphanumeric() || b".-:".contains(&b)) {
+            let problem = format!("`{host}` is not a host name, such as github.example.com");
+            return Err(ConfigError::new(Settings::GITHUB_HOST, problem));
+        }
+        let allowlist = match (file, settings.get(Settings::ALLOWED_REPOS)) {
+            (Some(text), _) => Some(
+                config::entries(text)
+                    .map(|(line, entry)| {
+                        pattern(entry, || format!("{ALLOWLIST_FILE}, line {line}"))
+                    })
+                    .collect::<Result<_, _>>()?,
+            ),
+            (None, Some(list)) => Some(
+                (list.split(',').map(str::trim).filter(|entry| !entry.is_empty()))
+                    .map(|entry| pattern(entry, || Settings::ALLOWED_REPOS.into()))
+                    .collect::<Result<_, _>>()?,
+            ),
+            (None, None) => None,
+        };
+        Ok(Self {
+            host: host.into(),
+            allow_forks: settings.flag(Settings::ALLOW_FORKS)?,
+            allowlist,
+        })
+    }
+
+    /// Whether a list is set, even an empty one.
+    pub fn has_allowlist(&self) -> bool {
+        self.allowlist.is_some()
+    }
+
+    /// The host that clone URLs must name.
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    /// Applies the allowlist and the fork rule. A fork's teardown always passes.
+    pub fn admit(&self, job: &Job) -> Result<(), Refusal> {
+        let name = job.repository.full_name.to_ascii_lowercase();
+        let matches = |entry: &String| match entry.strip_suffix('*') {
+            Some(prefix) => name.starts_with(prefix),
+            None => name == *entry,
+        };
+        if self.allowlist.as_ref().is_some_and(|list| !list.iter().any(matches)) {
+            return Err(Refusal::Repository(job.repository.full_name.to_string()));
+        }
+        match job.pull_request.fork && job.intent == Intent::Deploy && !self.allow_forks {
+            true => Err(Refusal::Fork),
+            false => Ok(()),
+        }
+    }
+}
+
+fn pattern(entry: &str, place: impl Fn() -> String) -> Result<String, ConfigError> {
+    let valid = match entry.split_once('/') {
+        Some((owner, name)) => is_name(owner) && (name == "*" || is_name(name)),
+        None => entry == "*",
+    };
+    match valid {
+        true => Ok(entry.to_ascii_lowercase()),
+        false => {
+            Err(ConfigError::new(place(), format!("`{entry}` is not owner/repo, owner/* or *")))
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Routes a request, and says what to answer and what to log.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::config::Settings;
+use crate::http::{Request, Response};
+use crate::json::{self, Object};
+use crate::store::{self, Dir, Durable};
+use crate::verify::Verifiers;
+use crate::{inbox, previews};
+
+/// Everything that one request needs from outside.
+pub struct Receiver<'a, D> {
+    /// The state directory.
+    pub dir: &'a D,
+    /// The environment.
+    pub settings: &'a Settings,
+    /// What a source's `verifier` may name.
+    pub verifiers: Verifiers,
+    /// When the request arrived.
+    pub now: Timestamp,
+    /// Random, and never used for another request.
+    pub receipt: Uuid,
+}
+
+impl<D: Dir> Receiver<'_, D> {
+    /// Handles a request. If the answer says that it was stored, it is on disk.
+    pub fn handle(&self, request: &mut Request<'_>) -> Answer {
+        let (path, query) = request.target.split_once('?').unwrap_or((request.target, ""));
+        match path.trim_end_matches('/') {
+            "/webhook" => previews::route::handle(self, request).of(previews::SOURCE),
+            "/healthz" => Answer::quiet(self.health()),
+            path => match path.strip_prefix("/webhooks/") {
+                Some(source) => inbox::route::handle(self, request, source, query),
+                None => Answer::not_found(),
+            },
+        }
+    }
+
+    fn health(&self) -> Response {
+        let policy = previews::Policy::load(self.dir, self.settings);
+        let body = Object::default()
+            .with("ok", true)
+            .with("service", "switchboard-api")
+            .with("webhook_configured", previews::secrets(self.dir, self.settings).is_ok())
+            .with("allowlist_configured", policy.is_ok_and(|policy| policy.has_allowlist()))
+            .with("storage_writable", store::probe(self.dir, self.receipt).is_ok());
+        Response::json(200, body)
+    }
+}
+
+/// What became of a delivery. The log says; the sender is not always told.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    /// New, and on disk.
+    Stored,
+    /// Seen before, and on disk.
+    Duplicate,
+    /// Authentic, but not something to store: a ping, a handshake, a filtered event.
+    Ignored,
+    /// The sender's fault.
+    Rejected,
+    /// Our fault.
+    Failed,
+}
+
+/// A response and its log line.
+#[derive(Debug)]
+pub struct Answer {
+    /// For the sender.
+    pub response: Response,
+    /// `None` if the request was no delivery.
+    pub outcome: Option<Outcome>,
+    details: Object,
+}
+
+impl Answer {
+    /// One line of JSON for the operator, if the request was a delivery.
+    pub fn log_line(&self, now: Timestamp) -> Option<String> {
+        let outcome = self.outcome?;
+        let level = match outcome {
+            Outcome::Failed => "error",
+            Outcome::Rejected => "warn",
+            _ => "info",
+        };
+        let line = Object::default().with("outcome", outcome).with("status", self.response.status);
+        Some(log_line(now, level, &line.merge(&self.details)))
+    }
+
+    /// The only way to say "stored" or "duplicate": it takes the proof.
+    pub(crate) fn durable(proof: &Durable, response: Response) -> Self {
+        let outcome = if proof.is_new() { Outcome::Stored } else { Outcome::Duplicate };
+        Self { outcome: Some(outcome), ..Self::quiet(response) }
+    }
+
+    /// For a delivery that was not stored; the status says whose fault that is.
+    pub(crate) fn unstored(response: Response, reason: impl ToString) -> Self {
+        let outcome = match response.status {
+            500.. => Outcome::Failed,
+            400.. => Outcome::Rejected,
+            _ => Outcome::Ignored,
+        };
+        Self { outcome: Some(outcome), ..Self::quiet(response) }.note("reason", reason.to_string())
+    }
+
+    pub(crate) fn not_found() -> Self {
+        let body = Object::default().with("ok", false).with("error", "not found");
+        Self::quiet(Response::json(404, body))
+    }
+
+    fn quiet(response: Response) -> Self {
+        Self { response, outcome: None, details: Object::default() }
+    }
+
+    /// Adds a field to the log line.
+    pub(crate) fn note(self, name: &str, value: impl Serialize) -> Self {
+        Self { details: self.details.with(name, value), ..self }
+    }
+
+    pub(crate) fn of(self, source: &str) -> Self {
+        Self { details: Object::default().with("source", source).merge(&self.details), ..self }
+    }
+}
+
+pub(crate) fn log_line(now: Timestamp, level: &str, fields: &Object) -> String {
+    let line = Object::default().with("time", store::format_time(now)).with("level", level);
+    [&json::escape_controls(&line.merge(fields).finish()), "\n"].concat()
+}

@@ -1,0 +1,106 @@
+//! The commit protocol: stage, claim, publish, sync.
+//!
+//! A request that loses the claim publishes for the winner, so the next redelivery finishes
+//! whatever a crash interrupted.
+
+use std::io::{self, ErrorKind};
+
+use uuid::Uuid;
+
+use super::layout::{DEAD, staged_path};
+use super::marker::{Claim, Marker};
+use super::{Dir, DocumentId, Key, StoreError, failed, if_exists};
+
+/// Proof that a delivery's document is on disk.
+pub(crate) struct Durable {
+    new: bool,
+}
+
+impl Durable {
+    pub(crate) fn is_new(&self) -> bool {
+        self.new
+    }
+}
+
+/// Stores `document`, which must carry `receipt` and `id`, unless one with this key came first.
+pub(crate) fn commit(
+    dir: &impl Dir,
+    key: Key,
+    receipt: Uuid,
+    id: DocumentId,
+    document: &[&[u8]],
+) -> Result<Durable, StoreError> {
+    let ours = Claim { key, receipt, id };
+    let staged = staged_path(receipt);
+    for path in ours.key.markers() {
+        // Looking first means that a duplicate writes nothing.
+        let mut marker = Marker::read(dir, &path)?;
+        if let Marker::Absent = marker {
+            stage(dir, &staged, document)?;
+            match with_parents(dir, &path, || dir.link(&staged, &path)) {
+                Ok(()) => return publish(dir, &ours).map(|()| Durable { new: true }),
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => drop(dir.remove(&staged)),
+                // The link may have been made all the same, so the staged file has to stay.
+                Err(error) => return Err(failed("link", &path)(error)),
+            }
+            marker = Marker::read(dir, &path)?;
+        }
+        match marker {
+            Marker::Held(winner) if winner.key == ours.key => publish(dir, &winner)?,
+            Marker::Settled => {}
+            _ => continue,
+        }
+        return Ok(Durable { new: false });
+    }
+    let cause = io::Error::other("it and its .2 are both damaged; delete them and redeliver");
+    Err(failed("claim", &ours.key.marker())(cause))
+}
+
+/// Checks that a file can be written.
+pub(crate) fn probe(dir: &impl Dir, receipt: Uuid) -> io::Result<()> {
+    let path = staged_path(receipt);
+    let written = with_parents(dir, &path, || dir.create(&path, &[b"probe"]));
+    written.and(dir.remove(&path))
+}
+
+fn stage(dir: &impl Dir, path: &str, document: &[&[u8]]) -> Result<(), StoreError> {
+    let file = with_parents(dir, path, || dir.create(path, document));
+    // A failed sync is final: a second one can succeed although the data is gone.
+    file.and_then(|file| dir.sync(file)).map_err(|error| {
+        let _ = dir.remove(path);
+        failed("write", path)(error)
+    })
+}
+
+/// Moves a claimed document to its destination, unless that has been done, and makes it durable.
+pub(super) fn publish(dir: &impl Dir, claim: &Claim) -> Result<(), StoreError> {
+    let destination = claim.key.destination();
+    let path = format!("{destination}/{}", claim.id.file_name());
+    let staged = staged_path(claim.receipt);
+    let rename = || {
+        // "Not found" means "published" only once the destination is known to exist.
+        if if_exists(with_parents(dir, &path, || dir.rename(&staged, &path)))?.is_none() {
+            if_exists(dir.rename(&format!("{staged}{DEAD}"), &path))?;
+        }
+        Ok(())
+    };
+    rename().map_err(failed("publish", &path))?;
+    dir.sync_dir(destination).map_err(failed("sync", destination))
+}
+
+/// Runs `step`; after "not found", makes the directories above `path` and runs it again.
+fn with_parents<T>(dir: &impl Dir, path: &str, step: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    if let Some(done) = if_exists(step())? {
+        return Ok(done);
+    }
+    let mut above = ".";
+    for (end, _) in path.match_indices('/') {
+        match dir.create_dir(&path[..end]) {
+            Ok(()) => dir.sync_dir(above)?,
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            Err(error) => return Err(error),
+        }
+        above = &path[..end];
+    }
+    step()
+}

@@ -1,0 +1,79 @@
+//! The state directory: its layout, the commit protocol and the sweep.
+//!
+//! `docs/storage.md` lists every state that can be on disk.
+
+mod commit;
+mod layout;
+mod marker;
+mod sweep;
+
+use std::io;
+
+use jiff::Timestamp;
+
+pub(crate) use commit::{Durable, commit, probe};
+pub use layout::{CLAIMED, DELIVERIES, DocumentId, INBOX, Key, QUEUE, SOURCES, TMP, format_time};
+pub use marker::TOMBSTONE_BYTES;
+pub use sweep::{Report, elect, sweep};
+
+/// Reading from the state directory. Paths are relative to it.
+pub trait Files {
+    /// The first `limit` bytes of a regular file. A symbolic link is an error.
+    fn read(&self, path: &str, limit: usize) -> io::Result<Vec<u8>>;
+}
+
+/// The operations that the commit protocol rests on. Errors must tell
+/// [`NotFound`](io::ErrorKind::NotFound) and [`AlreadyExists`](io::ErrorKind::AlreadyExists) from the rest.
+pub trait Dir: Files {
+    /// A file that has been written but not synced.
+    type File;
+
+    /// Creates a file that must not exist, holding `parts` one after another.
+    fn create(&self, path: &str, parts: &[&[u8]]) -> io::Result<Self::File>;
+    /// Makes a new file and its name durable.
+    fn sync(&self, file: Self::File) -> io::Result<()>;
+    /// Makes a hard link, unless `to` exists.
+    fn link(&self, from: &str, to: &str) -> io::Result<()>;
+    /// Renames atomically.
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    /// Removes one name of a file.
+    fn remove(&self, path: &str) -> io::Result<()>;
+    /// Creates one directory.
+    fn create_dir(&self, path: &str) -> io::Result<()>;
+    /// Makes a directory's entries durable. The root is `.`.
+    fn sync_dir(&self, path: &str) -> io::Result<()>;
+    /// The names in a directory.
+    fn list(&self, path: &str) -> io::Result<Vec<String>>;
+    /// Describes an entry without following it.
+    fn stat(&self, path: &str) -> io::Result<Stat>;
+}
+
+/// What the sweep needs to know of a file.
+#[derive(Debug, Clone, Copy)]
+pub struct Stat {
+    /// How many names it has.
+    pub links: u64,
+    /// When it was written.
+    pub modified: Timestamp,
+}
+
+/// A step on disk that failed.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {path}: {cause}")]
+pub struct StoreError {
+    action: &'static str,
+    path: String,
+    cause: io::Error,
+}
+
+fn failed(action: &'static str, path: &str) -> impl FnOnce(io::Error) -> StoreError {
+    move |cause| StoreError { action, path: path.to_owned(), cause }
+}
+
+/// Turns "not found" into `None`.
+pub fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}

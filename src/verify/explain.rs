@@ -1,0 +1,62 @@
+//! Why a signature does not match, found by trying the usual mistakes. For operators only.
+
+use super::scheme::{Encoding, Scheme};
+use crate::http::Headers;
+
+impl Scheme {
+    /// The one change that would make this delivery's signature match, if a usual mistake is the
+    /// cause. The text holds no secret.
+    pub fn explain(
+        &self,
+        secrets: &[impl AsRef<str>],
+        headers: &Headers,
+        body: &[u8],
+    ) -> Option<String> {
+        let timeless = Self { tolerance: 0, ..self.clone() };
+        let passes = |scheme: &Self, suffix: &str, body: &[u8]| {
+            // One at a time, so that a secret which cannot be read this way hides no other.
+            secrets.iter().any(|secret| {
+                let secret = [secret.as_ref(), suffix].concat();
+                scheme.authenticate(&[secret], headers, body, Default::default()).is_ok()
+            })
+        };
+
+        for (name, encoding) in Encoding::NAMES {
+            for prefix in [self.key_prefix.as_str(), "whsec_"] {
+                let scheme = Self { key: encoding, key_prefix: prefix.into(), ..timeless.clone() };
+                if passes(&scheme, "", body) {
+                    let also =
+                        if prefix == self.key_prefix { "" } else { " and key_prefix = \"whsec_\"" };
+                    return Some(format!(
+                        "the key is read the wrong way: it matches with key = \"{name}\"{also} in the source"
+                    ));
+                }
+            }
+            if passes(&Self { encoding, ..timeless.clone() }, "", body) {
+                return Some(format!("it matches with encoding = \"{name}\" in the source"));
+            }
+        }
+        if ["\n", "\r\n"].iter().any(|newline| passes(&timeless, newline, body)) {
+            return Some(
+                "the provider's copy of the secret has a trailing newline: enter it there again"
+                    .into(),
+            );
+        }
+
+        let text = String::from_utf8_lossy(body);
+        let one_less = text.strip_suffix('\n').map(|text| text.strip_suffix('\r').unwrap_or(text));
+        let bodies = [
+            (one_less.unwrap_or(&text).to_owned(), "gained a trailing newline"),
+            (text.trim_end().to_owned(), "gained trailing newlines or spaces"),
+            (format!("{text}\n"), "lost a trailing newline"),
+            (format!("{text}\r\n"), "lost a trailing newline (CRLF)"),
+            (text.replace("\r\n", "\n"), "had its line endings changed to CRLF"),
+            (
+                text.replace("\r\n", "\n").trim_end().to_owned(),
+                "gained CRLF line endings and a trailing newline",
+            ),
+        ];
+        let (_, change) = bodies.iter().find(|(body, _)| passes(&timeless, "", body.as_bytes()))?;
+        Some(format!("the body {change} after it was signed: it matches with that undone"))
+    }
+}

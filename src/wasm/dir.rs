@@ -1,0 +1,153 @@
+//! The state directory, over `wasi:filesystem`.
+
+use std::io::{self, ErrorKind};
+
+use wasi::filesystem::types::{Descriptor, DescriptorFlags, ErrorCode, OpenFlags, PathFlags};
+
+use crate::store::{Dir, Files, Stat};
+
+const READ_BYTES: usize = 4096;
+/// The host copies what is written, so large documents go in pieces.
+const WRITE_BYTES: usize = 1 << 20;
+const NO_FOLLOW: PathFlags = PathFlags::empty();
+
+pub(super) struct WasiDir {
+    name: String,
+    root: Option<Descriptor>,
+}
+
+impl WasiDir {
+    /// Only the exact name will do: without `--direct-mounts`, Spin offers a throwaway copy at `/`,
+    /// where acknowledged jobs would vanish.
+    pub(super) fn find(name: &str) -> Self {
+        let mut preopens = wasi::filesystem::preopens::get_directories().into_iter();
+        let root = preopens.find(|(_, offered)| offered == name).map(|(root, _)| root);
+        Self { name: name.into(), root }
+    }
+
+    fn run<T>(&self, step: impl FnOnce(&Descriptor) -> Result<T, ErrorCode>) -> io::Result<T> {
+        match &self.root {
+            Some(root) => step(root).map_err(|code| self.explain(root, code)),
+            None => Err(self.not_mounted()),
+        }
+    }
+
+    fn not_mounted(&self) -> io::Error {
+        let name = &self.name;
+        io::Error::other(format!(
+            "no directory is mounted at {name}: start Spin with --direct-mounts, \
+             or wasmtime with --dir DIR::{name}"
+        ))
+    }
+
+    fn explain(&self, root: &Descriptor, code: ErrorCode) -> io::Error {
+        let immutable =
+            || root.get_flags().is_ok_and(|f| !f.contains(DescriptorFlags::MUTATE_DIRECTORY));
+        match code {
+            ErrorCode::NoEntry => ErrorKind::NotFound.into(),
+            ErrorCode::Exist => ErrorKind::AlreadyExists.into(),
+            ErrorCode::NotPermitted | ErrorCode::Access | ErrorCode::ReadOnly if immutable() => {
+                io::Error::other(format!(
+                    "{} lacks the mutate-directory flag: start Spin with --allow-transient-write",
+                    self.name
+                ))
+            }
+            ErrorCode::Loop => {
+                io::Error::other("it is a symbolic link, and those are not followed")
+            }
+            // Wasmtime reports every error that it has no code for as `io`.
+            ErrorCode::Io => {
+                io::Error::other("I/O error (is the disk read-only, over quota or failing?)")
+            }
+            code => io::Error::other(code.message()),
+        }
+    }
+}
+
+impl Files for WasiDir {
+    fn read(&self, path: &str, limit: usize) -> io::Result<Vec<u8>> {
+        self.run(|root| {
+            let file = root.open_at(NO_FOLLOW, path, OpenFlags::empty(), DescriptorFlags::READ)?;
+            let mut bytes = Vec::new();
+            while bytes.len() < limit {
+                let wanted = (limit - bytes.len()).min(READ_BYTES.max(bytes.len()));
+                let (chunk, ended) = file.read(wanted as u64, bytes.len() as u64)?;
+                bytes.extend_from_slice(&chunk);
+                if ended || chunk.is_empty() {
+                    break;
+                }
+            }
+            Ok(bytes)
+        })
+    }
+}
+
+impl Dir for WasiDir {
+    type File = Descriptor;
+
+    fn create(&self, path: &str, parts: &[&[u8]]) -> io::Result<Descriptor> {
+        self.run(|root| {
+            let flags = OpenFlags::CREATE | OpenFlags::EXCLUSIVE;
+            let file = root.open_at(NO_FOLLOW, path, flags, DescriptorFlags::WRITE)?;
+            let mut offset = 0;
+            for mut rest in parts.iter().flat_map(|part| part.chunks(WRITE_BYTES)) {
+                while !rest.is_empty() {
+                    let written = file.write(rest, offset)?;
+                    rest = rest
+                        .get(written as usize..)
+                        .filter(|_| written > 0)
+                        .ok_or(ErrorCode::Io)?;
+                    offset += written;
+                }
+            }
+            Ok(file)
+        })
+    }
+
+    fn sync(&self, file: Descriptor) -> io::Result<()> {
+        self.run(|_| file.sync())
+    }
+
+    fn link(&self, from: &str, to: &str) -> io::Result<()> {
+        self.run(|root| root.link_at(NO_FOLLOW, from, root, to))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        self.run(|root| root.rename_at(from, root, to))
+    }
+
+    fn remove(&self, path: &str) -> io::Result<()> {
+        self.run(|root| root.unlink_file_at(path))
+    }
+
+    fn create_dir(&self, path: &str) -> io::Result<()> {
+        self.run(|root| root.create_directory_at(path))
+    }
+
+    fn sync_dir(&self, path: &str) -> io::Result<()> {
+        self.run(|root| open_dir(root, path)?.sync())
+    }
+
+    fn list(&self, path: &str) -> io::Result<Vec<String>> {
+        self.run(|root| {
+            let directory = open_dir(root, path)?;
+            let entries = directory.read_directory()?;
+            let entries = std::iter::from_fn(|| entries.read_directory_entry().transpose());
+            // An entry can vanish between being listed and being described.
+            let entries = entries.filter(|entry| !matches!(entry, Err(ErrorCode::NoEntry)));
+            entries.map(|entry| Ok(entry?.name)).collect()
+        })
+    }
+
+    fn stat(&self, path: &str) -> io::Result<Stat> {
+        self.run(|root| {
+            let stat = root.stat_at(NO_FOLLOW, path)?;
+            let modified = stat.data_modification_timestamp.ok_or(ErrorCode::Unsupported)?;
+            Ok(Stat { links: stat.link_count, modified: super::timestamp(modified) })
+        })
+    }
+}
+
+fn open_dir(root: &Descriptor, path: &str) -> Result<Descriptor, ErrorCode> {
+    root.open_at(NO_FOLLOW, path, OpenFlags::DIRECTORY, DescriptorFlags::READ)
+}
