@@ -82,9 +82,9 @@ impl Answer {
     pub fn log_line(&self, now: Timestamp) -> Option<String> {
         let outcome = self.outcome?;
         let level = match outcome {
-            Outcome::Failed => "error",
-            Outcome::Rejected => "warn",
-            _ => "info",
+            Outcome::Failed => "ERROR",
+            Outcome::Rejected => "WARN",
+            _ => "INFO",
         };
         let line = Object::default().with("outcome", outcome).with("status", self.response.status);
         Some(log_line(now, level, &line.merge(&self.details)))
@@ -126,6 +126,6 @@ impl Answer {
 }
 
 pub(crate) fn log_line(now: Timestamp, level: &str, fields: &Object) -> String {
-    let line = Object::default().with("time", store::format_time(now)).with("level", level);
+    let line = Object::default().with("timestamp", store::format_time(now)).with("level", level);
     [&json::escape_controls(&line.merge(fields).finish()), "\n"].concat()
 }

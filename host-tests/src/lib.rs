@@ -1,1 +1,9 @@
-//! x
+//! The conformance harness, and the rig that tests, benchmarks and soak tests share.
+//!
+//! [`signer`] and [`conformance`] use nothing of the code under test: their cryptography is ring's.
+
+pub mod conformance;
+pub mod fixtures;
+pub mod rig;
+pub mod signer;
+pub mod wire;

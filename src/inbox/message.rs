@@ -99,13 +99,24 @@ impl Envelope {
         }
     }
 
+    /// A message file's `payload` or `payload_base64`, as it is written there.
+    pub fn raw_payload(text: &str) -> serde_json::Result<Option<&RawValue>> {
+        #[derive(Deserialize)]
+        struct Document<'a> {
+            #[serde(borrow, default, alias = "payload_base64", deserialize_with = "even_null")]
+            payload: Option<&'a RawValue>,
+        }
+
+        serde_json::from_str(text).map(|Document { payload }| payload)
+    }
+
     /// What makes two messages the same one.
     pub fn key(&self) -> Key {
         Key::for_event(&self.source, &self.event_id)
     }
 
     /// Hands `write` the message file in parts, so that a large payload is not copied.
-    pub fn render<T>(&self, payload: &Payload<'_>, write: impl FnOnce(&[&[u8]]) -> T) -> T {
+    pub fn render<T>(&self, payload: &Payload<'_>, write: impl FnOnce(&[&str]) -> T) -> T {
         let (open, payload, close) = match payload {
             Payload::Json(text) => (r#","payload":"#, Cow::from(text.trim_ascii()), "}\n"),
             Payload::Bytes(bytes) => {
@@ -115,7 +126,7 @@ impl Envelope {
         let mut head = json::to_string(self);
         head.pop();
         head.push_str(open);
-        write(&[head.as_bytes(), payload.as_bytes(), close.as_bytes()])
+        write(&[&head, &payload, close])
     }
 }
 

@@ -143,6 +143,11 @@ impl Job {
         Ok(self)
     }
 
+    /// The job file's text.
+    pub fn to_json(&self) -> String {
+        crate::json::to_string(self) + "\n"
+    }
+
     /// Names the pull request, the same however the repository's name is capitalised.
     pub fn subject(&self) -> String {
         format!("{}#{}", self.repository.full_name.to_ascii_lowercase(), self.pull_request.number)

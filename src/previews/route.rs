@@ -6,7 +6,7 @@ use super::payload::{Payload, PayloadError};
 use super::{Job, Policy, Refusal};
 use crate::config::ConfigError;
 use crate::http::{Request, Response};
-use crate::json::{self, Object};
+use crate::json::Object;
 use crate::receiver::{Answer, Receiver};
 use crate::store::{self, Dir, Key};
 use crate::verify::{Error, Scheme, Verified};
@@ -85,9 +85,8 @@ fn admit(
 
 fn enqueue(receiver: &Receiver<'_, impl Dir>, job: &Job) -> Answer {
     let key = Key::for_delivery(job.delivery_id);
-    let document = json::to_string(job) + "\n";
     let id = job.job_id.clone();
-    match store::commit(receiver.dir, key, receiver.receipt, id, &[document.as_bytes()]) {
+    match store::commit(receiver.dir, key, receiver.receipt, id, &[&job.to_json()]) {
         Ok(proof) if proof.is_new() => {
             let body = success()
                 .with("job_id", &job.job_id)

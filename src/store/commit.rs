@@ -28,7 +28,7 @@ pub(crate) fn commit(
     key: Key,
     receipt: Uuid,
     id: DocumentId,
-    document: &[&[u8]],
+    document: &[&str],
 ) -> Result<Durable, StoreError> {
     let ours = Claim { key, receipt, id };
     let staged = staged_path(receipt);
@@ -59,11 +59,11 @@ pub(crate) fn commit(
 /// Checks that a file can be written.
 pub(crate) fn probe(dir: &impl Dir, receipt: Uuid) -> io::Result<()> {
     let path = staged_path(receipt);
-    let written = with_parents(dir, &path, || dir.create(&path, &[b"probe"]));
+    let written = with_parents(dir, &path, || dir.create(&path, &["probe"]));
     written.and(dir.remove(&path))
 }
 
-fn stage(dir: &impl Dir, path: &str, document: &[&[u8]]) -> Result<(), StoreError> {
+fn stage(dir: &impl Dir, path: &str, document: &[&str]) -> Result<(), StoreError> {
     let file = with_parents(dir, path, || dir.create(path, document));
     // A failed sync is final: a second one can succeed although the data is gone.
     file.and_then(|file| dir.sync(file)).map_err(|error| {
@@ -77,15 +77,27 @@ pub(super) fn publish(dir: &impl Dir, claim: &Claim) -> Result<(), StoreError> {
     let destination = claim.key.destination();
     let path = format!("{destination}/{}", claim.id.file_name());
     let staged = staged_path(claim.receipt);
-    let rename = || {
-        // "Not found" means "published" only once the destination is known to exist.
-        if if_exists(with_parents(dir, &path, || dir.rename(&staged, &path)))?.is_none() {
-            if_exists(dir.rename(&format!("{staged}{DEAD}"), &path))?;
+    // "Not found" means "published" only once the destination is known to exist.
+    ensure_durable(dir, destination).map_err(failed("create", destination))?;
+    for name in [staged.clone(), staged + DEAD] {
+        if if_exists(dir.rename(&name, &path)).map_err(failed("publish", &path))?.is_some() {
+            break;
         }
-        Ok(())
-    };
-    rename().map_err(failed("publish", &path))?;
+    }
     dir.sync_dir(destination).map_err(failed("sync", destination))
+}
+
+/// Seeing a directory is not enough: another request may have made it and not synced it yet, and
+/// a power cut could then take it away with the job inside. So its `claimed/` is made only after
+/// that sync, and stands for it.
+fn ensure_durable(dir: &impl Dir, destination: &str) -> io::Result<()> {
+    let witness = format!("{destination}/claimed");
+    if if_exists(dir.stat(&witness))?.is_none() {
+        create_dir(dir, destination)?;
+        dir.sync_dir(".")?;
+        create_dir(dir, &witness)?;
+    }
+    Ok(())
 }
 
 /// Runs `step`; after "not found", makes the directories above `path` and runs it again.
@@ -93,14 +105,13 @@ fn with_parents<T>(dir: &impl Dir, path: &str, step: impl Fn() -> io::Result<T>)
     if let Some(done) = if_exists(step())? {
         return Ok(done);
     }
-    let mut above = ".";
-    for (end, _) in path.match_indices('/') {
-        match dir.create_dir(&path[..end]) {
-            Ok(()) => dir.sync_dir(above)?,
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-            Err(error) => return Err(error),
-        }
-        above = &path[..end];
-    }
+    path.match_indices('/').try_for_each(|(end, _)| create_dir(dir, &path[..end]))?;
     step()
+}
+
+fn create_dir(dir: &impl Dir, path: &str) -> io::Result<()> {
+    match dir.create_dir(path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        result => result,
+    }
 }

@@ -29,7 +29,7 @@ pub trait Dir: Files {
     type File;
 
     /// Creates a file that must not exist, holding `parts` one after another.
-    fn create(&self, path: &str, parts: &[&[u8]]) -> io::Result<Self::File>;
+    fn create(&self, path: &str, parts: &[&str]) -> io::Result<Self::File>;
     /// Makes a new file and its name durable.
     fn sync(&self, file: Self::File) -> io::Result<()>;
     /// Makes a hard link, unless `to` exists.

@@ -85,12 +85,12 @@ impl Files for WasiDir {
 impl Dir for WasiDir {
     type File = Descriptor;
 
-    fn create(&self, path: &str, parts: &[&[u8]]) -> io::Result<Descriptor> {
+    fn create(&self, path: &str, parts: &[&str]) -> io::Result<Descriptor> {
         self.run(|root| {
             let flags = OpenFlags::CREATE | OpenFlags::EXCLUSIVE;
             let file = root.open_at(NO_FOLLOW, path, flags, DescriptorFlags::WRITE)?;
             let mut offset = 0;
-            for mut rest in parts.iter().flat_map(|part| part.chunks(WRITE_BYTES)) {
+            for mut rest in parts.iter().flat_map(|part| part.as_bytes().chunks(WRITE_BYTES)) {
                 while !rest.is_empty() {
                     let written = file.write(rest, offset)?;
                     rest = rest

@@ -86,7 +86,7 @@ pub fn handle(request: IncomingRequest, response: ResponseOutparam, verifiers: V
     let verified = matches!(answer.outcome, Some(Outcome::Stored | Outcome::Duplicate));
     if verified && settings.get(Settings::HOST_SWEEPS).is_none() && store::elect(&dir, now) {
         for problem in store::sweep(&dir, &settings, now).problems {
-            log(&log_line(now, "error", &Object::default().with("sweep", problem)));
+            log(&log_line(now, "ERROR", &Object::default().with("sweep", problem)));
         }
     }
 }
@@ -102,7 +102,7 @@ pub fn sweep() -> Report {
 fn start() -> (Settings, WasiDir) {
     // This target's standard library has no standard error of its own.
     std::panic::set_hook(Box::new(|panic| {
-        log(&log_line(now(), "error", &Object::default().with("panic", panic.to_string())));
+        log(&log_line(now(), "ERROR", &Object::default().with("panic", panic.to_string())));
     }));
     let settings: Settings = wasi::cli::environment::get_environment().into_iter().collect();
     let dir = WasiDir::find(settings.get(Settings::STATE_DIR).unwrap_or("/state"));

@@ -1,1 +1,136 @@
-fn main() {}
+//! The `switchboard` command: arguments and output only.
+#![forbid(unsafe_code)]
+
+mod daemon;
+mod doctor;
+mod init;
+mod input;
+mod output;
+mod place;
+mod receiver;
+mod worker;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::output::Output;
+use crate::place::Place;
+use crate::worker::{endpoint, messages};
+
+/// A webhook gateway: what it acknowledges is on disk.
+#[derive(Parser)]
+#[command(
+    name = "switchboard",
+    version,
+    after_help = "Exit status: 0 for success, 1 for failure, 2 for wrong usage."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    place: Place,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Make the state directory, a secret, a key and switchboard.toml; overwrites nothing
+    Init(init::Args),
+    /// Receive webhooks
+    Serve(receiver::serve::Args),
+    /// Run handlers and deliver the outbox
+    Work(worker::work::Args),
+    /// Sign a sample or a file, post it, and print the answer
+    Send(receiver::send::Args),
+    /// Add, list, rotate and remove the providers that may send to the inbox
+    #[command(subcommand)]
+    Source(receiver::source::Command),
+    /// Say why a captured request fails verification, offline
+    Verify(receiver::verify::Args),
+    /// List messages, newest first
+    List(messages::List),
+    /// Show a message with its payload and every attempt
+    Show(messages::Show),
+    /// Make failed work due again
+    Replay(messages::Replay),
+    /// Store events that you vouch for, from JSON lines
+    Ingest(messages::Ingest),
+    /// Follow lifecycle events
+    Tail(messages::Tail),
+    /// Show counts; fails if work waits and nothing consumes it
+    Status,
+    /// Announce an event to its endpoints; the payload is read from standard input
+    Emit(messages::Emit),
+    /// Manage the endpoints that the outbox delivers to
+    Endpoint(endpoint::Args),
+    /// Check the set-up; fails if deliveries would be lost or refused
+    Doctor,
+    /// Create or upgrade the ledger's tables
+    Migrate,
+    /// Finish interrupted commits and forget old deliveries; `serve` does this hourly
+    Sweep,
+    /// Write the WebAssembly component to standard output
+    Component,
+    /// Write a shell's completions to standard output
+    Completions {
+        /// The shell to complete for
+        shell: clap_complete::Shell,
+    },
+    /// Write the manual pages into a directory
+    Man {
+        /// Where to write them
+        directory: std::path::PathBuf,
+    },
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let cli = Cli::parse();
+    daemon::start_logging();
+    match run(cli).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::note(format!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(Cli { command, place, output: out }: Cli) -> Result<()> {
+    match command {
+        Command::Init(args) => args.run(&place, out),
+        Command::Serve(args) => args.run(&place).await,
+        Command::Work(args) => args.run(&place).await,
+        Command::Send(args) => args.run(&place, out).await,
+        Command::Source(command) => command.run(&place, out),
+        Command::Verify(args) => args.run(&place, out),
+        Command::List(args) => args.run(&place, out).await,
+        Command::Show(args) => args.run(&place, out).await,
+        Command::Replay(args) => args.run(&place, out).await,
+        Command::Ingest(args) => args.run(&place, out).await,
+        Command::Tail(args) => args.run(&place, out).await,
+        Command::Status => worker::status::run(&place, out).await,
+        Command::Emit(args) => args.run(&place, out).await,
+        Command::Endpoint(args) => args.run(&place, out).await,
+        Command::Doctor => doctor::run(&place, out).await,
+        Command::Migrate => messages::migrate(&place, out).await,
+        Command::Sweep => receiver::serve::sweep(&place, out).await,
+        Command::Component => {
+            ensure!(!std::io::stdout().is_terminal(), "this is binary: add `> switchboard.wasm`");
+            output::write(switchboard_host::COMPONENT)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "switchboard", &mut script);
+            output::write(&script)
+        }
+        Command::Man { directory } => {
+            std::fs::create_dir_all(&directory)?;
+            Ok(clap_mangen::generate_to(Cli::command(), directory)?)
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Everything that is printed. Other people's text is always escaped, so it cannot drive a terminal.
+
+use std::io::{self, ErrorKind, Write};
+
+use anyhow::{Context, Result};
+use comfy_table::Table;
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+use switchboard_api::Timestamp;
+use switchboard_api::json::escape_controls;
+
+#[derive(clap::Args, Clone, Copy)]
+#[command(next_help_heading = "Global options")]
+pub struct Output {
+    /// Print records as JSON, one object a line
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Output {
+    /// One record: as JSON, or as the lines that `text` gives.
+    pub fn record(self, record: &impl Serialize, text: impl FnOnce() -> Vec<String>) -> Result<()> {
+        if self.json { lines([json(record)?]) } else { lines(text()) }
+    }
+
+    /// Many records: as JSON, or as a table.
+    pub fn table<T: Serialize, const N: usize>(
+        self,
+        records: &[T],
+        header: [&str; N],
+        row: impl Fn(&T) -> [String; N],
+    ) -> Result<()> {
+        if self.json {
+            return lines(records.iter().map(json).collect::<Result<Vec<_>>>()?);
+        }
+        lines(table(header, records.iter().map(row)))
+    }
+}
+
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Vec<String> {
+    let mut table = Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header);
+    table.add_rows(rows.map(|row| row.map(|cell| escape_controls(&cell).into_owned())));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.lines().map(|line| line.trim_end().to_owned()).collect()
+}
+
+pub fn lines(lines: impl IntoIterator<Item = String>) -> Result<()> {
+    write(
+        lines
+            .into_iter()
+            .map(|line| escape_controls(&line).into_owned() + "\n")
+            .collect::<String>()
+            .as_bytes(),
+    )
+}
+
+/// A reader that has had enough, such as `head`, ends the command quietly.
+pub fn write(bytes: &[u8]) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
+        result => result.context("cannot write to standard output"),
+    }
+}
+
+/// A line for the person at the terminal, kept out of the data.
+pub fn note(text: impl AsRef<str>) {
+    let _ = writeln!(io::stderr(), "{}", escape_controls(text.as_ref()));
+}
+
+/// Shown only on a terminal, and gone when it is dropped.
+pub fn progress(what: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {human_pos} {msg}")
+        .unwrap_or(ProgressStyle::default_spinner());
+    ProgressBar::new_spinner().with_style(style).with_message(what)
+}
+
+pub fn time(time: Timestamp) -> String {
+    format!("{time:.0}")
+}
+
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+/// A stored payload keeps its own layout. In JSON, raw line breaks and tabs are only ever that.
+fn json(record: &impl Serialize) -> Result<String> {
+    Ok(serde_json::to_string(record)?.replace(['\n', '\r', '\t'], " "))
+}

@@ -1,0 +1,89 @@
+//! The tuned engine, and the only host functions that a guest can reach.
+
+use std::time::Duration;
+
+use wasmtime::component::{Component, InstancePre, Linker, Resource};
+use wasmtime::{
+    Cache, CacheConfig, Config, Enabled, Engine, PoolingAllocationConfig, StoreContextMut,
+};
+use wasmtime_wasi::cli::{WasiCli, WasiCliView};
+use wasmtime_wasi::filesystem::{Descriptor, WasiFilesystem, WasiFilesystemView};
+use wasmtime_wasi::p2::bindings::filesystem::types::ErrorCode;
+use wasmtime_wasi::p2::bindings::{cli, filesystem};
+use wasmtime_wasi_http::{WasiHttp, WasiHttpView};
+
+use crate::Options;
+use crate::guest::State;
+
+/// How often a running guest is interrupted, to count its time and let others run.
+pub(crate) const TICK: Duration = Duration::from_millis(10);
+/// Requests that may be inside the component at once. Most of them are waiting for a sync.
+pub(crate) const INSTANCES: u32 = 128;
+
+pub(crate) fn link(options: &Options, max_body: usize) -> wasmtime::Result<InstancePre<State>> {
+    let engine = engine(options, max_body)?;
+    let component = Component::new(&engine, &options.component)?;
+
+    // No sockets and no outgoing HTTP: a component that imports them does not link.
+    let mut linker = Linker::new(&engine);
+    wasmtime_wasi::p2::add_to_linker_proxy_interfaces_async(&mut linker)?;
+    cli::environment::add_to_linker::<_, WasiCli>(&mut linker, State::cli)?;
+    filesystem::preopens::add_to_linker::<_, WasiFilesystem>(&mut linker, State::filesystem)?;
+    filesystem::types::add_to_linker::<_, WasiFilesystem>(&mut linker, State::filesystem)?;
+    wasmtime_wasi_http::p2::bindings::http::types::add_to_linker::<_, WasiHttp>(
+        &mut linker,
+        &Default::default(),
+        State::http,
+    )?;
+
+    linker.allow_shadowing(true);
+    linker.instance("wasi:filesystem/types@0.2.12")?.func_wrap_async(
+        "[method]descriptor.sync",
+        |store: StoreContextMut<'_, State>, (descriptor,): (Resource<Descriptor>,)| {
+            Box::new(async move {
+                let file = match store.data().table.get(&descriptor)? {
+                    Descriptor::File(file) => file.file.clone(),
+                    Descriptor::Dir(dir) => dir.dir.clone(),
+                };
+                let session = store.data().syncs.clone();
+                Ok((session.sync(file).await.map_err(ErrorCode::from),))
+            })
+        },
+    )?;
+    linker.instantiate_pre(&component)
+}
+
+fn engine(options: &Options, max_body: usize) -> wasmtime::Result<Engine> {
+    // One more than the requests, for the sweep.
+    let slots = INSTANCES + 1;
+    let mut pool = PoolingAllocationConfig::new();
+    pool.total_component_instances(slots)
+        .total_core_instances(slots * 4)
+        .total_memories(slots)
+        .total_tables(slots * 2)
+        .total_stacks(slots)
+        .max_memory_size(8 * max_body + (64 << 20))
+        // Rewriting the few pages that a request touched is far cheaper than faulting them in again.
+        .linear_memory_keep_resident(512 << 10)
+        .table_keep_resident(64 << 10)
+        .pagemap_scan(Enabled::Auto);
+
+    let mut config = Config::new();
+    config.allocation_strategy(pool).epoch_interruption(true);
+    if options.cache {
+        match Cache::new(CacheConfig::new()) {
+            Ok(cache) => drop(config.cache(Some(cache))),
+            Err(error) => {
+                tracing::warn!("compiled code is not cached; set XDG_CACHE_HOME: {error:#}")
+            }
+        }
+    }
+    let engine = Engine::new(&config)?;
+    let weak = engine.weak();
+    std::thread::Builder::new().name("epoch".into()).spawn(move || {
+        while weak.upgrade().map(|engine| engine.increment_epoch()).is_some() {
+            std::thread::sleep(TICK);
+        }
+    })?;
+    Ok(engine)
+}

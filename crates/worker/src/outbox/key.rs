@@ -1,0 +1,55 @@
+//! The key that encrypts endpoint secrets at rest.
+
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use chacha20poly1305::XChaCha20Poly1305;
+use chacha20poly1305::aead::{Aead, KeyInit};
+use sha2::{Digest, Sha256};
+use switchboard_api::config::ConfigError;
+
+use crate::{Result, random_bytes};
+
+/// An XChaCha20-Poly1305 key. Its file holds 64 hex digits.
+#[derive(Clone)]
+pub struct Key {
+    cipher: XChaCha20Poly1305,
+    pub(super) fingerprint: String,
+}
+
+impl Key {
+    /// The text of a new key file.
+    pub fn generate() -> String {
+        hex::encode(random_bytes::<32>()) + "\n"
+    }
+
+    /// Reads a key file; `None` if there is none.
+    pub fn load(path: &Path) -> Result<Option<Self>> {
+        if !path.exists() {
+            return Ok(None);
+        }
+        let mut bytes = [0; 32];
+        hex::decode_to_slice(crate::config::read(path)?.trim(), &mut bytes).map_err(|_| {
+            ConfigError::new(
+                path.display().to_string(),
+                "is not 64 hex digits: restore it from a backup",
+            )
+        })?;
+        let fingerprint =
+            hex::encode(&Sha256::digest([b"switchboard key\0", &bytes[..]].concat())[..8]);
+        Ok(Some(Self { cipher: XChaCha20Poly1305::new(&bytes.into()), fingerprint }))
+    }
+
+    pub(super) fn seal(&self, secret: &str) -> String {
+        let nonce = random_bytes::<24>();
+        let sealed =
+            self.cipher.encrypt(&nonce.into(), secret.as_bytes()).expect("a secret is short");
+        BASE64_STANDARD.encode([&nonce[..], &sealed].concat())
+    }
+
+    pub(super) fn open(&self, sealed: &str) -> Option<String> {
+        let bytes = BASE64_STANDARD.decode(sealed).ok()?;
+        let (nonce, sealed) = bytes.split_first_chunk::<24>()?;
+        String::from_utf8(self.cipher.decrypt(&(*nonce).into(), sealed).ok()?).ok()
+    }
+}

@@ -1,0 +1,115 @@
+//! Runs a command in bounded time and memory, whatever it does.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe;
+use tokio::process::Command;
+
+use super::Reply;
+use crate::Config;
+
+/// How much of the end of its output is kept.
+const TAIL_BYTES: usize = 4096;
+const READ_BYTES: usize = 64 << 10;
+
+/// No shell reads `words`, and `input` reaches the command only on standard input.
+pub(crate) async fn run(
+    config: &Config,
+    words: &[String],
+    variables: &[(&str, String)],
+    input: &[u8],
+    timeout: Duration,
+) -> Reply {
+    let mut command = Command::new(config.program(&words[0]));
+    command.args(&words[1..]).current_dir(config.directory()).process_group(0);
+    // Our own variables hold secrets and the database's password.
+    for (name, _) in std::env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"SWITCHBOARD_") || name == "PGPASSWORD" {
+            command.env_remove(name);
+        }
+    }
+    command.envs(variables.iter().cloned());
+
+    let mut tail = Vec::new();
+    let reply = match tokio::time::timeout(timeout, supervise(command, input, &mut tail)).await {
+        Ok(Ok(status)) => match status.code() {
+            Some(0) => Reply { status: Some(0), ..Reply::default() },
+            Some(code) => {
+                Reply { status: Some(code as u16), ..Reply::failed(format!("exited with {code}")) }
+            }
+            None => Reply::failed(format!(
+                "was killed by signal {}",
+                status.signal().unwrap_or_default()
+            )),
+        },
+        Ok(Err(error))
+            if error.kind() == io::ErrorKind::NotFound && config.program(&words[0]).is_file() =>
+        {
+            Reply::failed(format!(
+                "cannot run {}: its #! line names no program; was it saved with CRLF?",
+                words[0]
+            ))
+        }
+        Ok(Err(error)) => Reply::failed(format!("cannot run {}: {error}", words[0])),
+        Err(_) => Reply::timed_out(timeout),
+    };
+    Reply { output: crate::storable(&tail), ..reply }
+}
+
+async fn supervise(
+    mut command: Command,
+    input: &[u8],
+    tail: &mut Vec<u8>,
+) -> io::Result<ExitStatus> {
+    let (output, writer) = io::pipe()?;
+    let mut child =
+        command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
+    drop(command);
+    let mut group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
+    let mut output = pipe::Receiver::from_owned_fd(output.into())?;
+
+    let stdin = child.stdin.take();
+    let feed = async move {
+        if let Some(mut stdin) = stdin {
+            // It need not read its input.
+            let _ = stdin.write_all(input).await;
+        }
+    };
+    let mut buffer = vec![0; READ_BYTES];
+    let collect = async {
+        while let Ok(read @ 1..) = output.read(&mut buffer).await {
+            keep_end(tail, &buffer[..read]);
+        }
+    };
+    let status = tokio::select! {
+        status = child.wait() => status?,
+        _ = async { tokio::join!(feed, collect, std::future::pending::<()>()) } => unreachable!(),
+    };
+    // What it started may live on, as a preview's server does, and may hold the pipe open. So take
+    // what is in the pipe now, and do not wait for its end.
+    group.0 = None;
+    for _ in 0..16 {
+        let Ok(read @ 1..) = rustix::io::read(&output, &mut buffer[..]) else { break };
+        keep_end(tail, &buffer[..read]);
+    }
+    Ok(status)
+}
+
+fn keep_end(tail: &mut Vec<u8>, more: &[u8]) {
+    tail.extend_from_slice(&more[more.len().saturating_sub(TAIL_BYTES)..]);
+    tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
+}
+
+/// Kills the process group if the attempt is dropped: at a timeout, a lost lease or shutdown.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        let _ = self.0.map(|leader| kill_process_group(leader, Signal::KILL));
+    }
+}

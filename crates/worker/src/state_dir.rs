@@ -1,0 +1,252 @@
+//! The one place where native code touches the state directory.
+//!
+//! The component may have been taken over and written anything there. So no link is followed, at
+//! any step of a path, and only regular files of bounded size are read.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use rustix::fs::{self, AtFlags, Mode, OFlags};
+use rustix::io::Errno;
+use serde::Serialize;
+use switchboard_api::store::{
+    CLAIMED, DELIVERIES, DocumentId, Files, INBOX, Key, QUEUE, SOURCES, TMP,
+};
+use switchboard_api::store::{TOMBSTONE_BYTES, if_exists};
+
+use crate::{Error, Result};
+
+/// Where the worker puts what it will not take.
+pub const REJECTED: &str = "rejected";
+
+/// An open state directory. Paths are relative to it.
+pub struct StateDir {
+    root: File,
+    path: PathBuf,
+}
+
+/// Documents that wait in one directory.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Backlog {
+    /// How many.
+    pub count: usize,
+    /// When the first arrived.
+    pub oldest: Option<Timestamp>,
+}
+
+impl StateDir {
+    /// Opens a directory that exists.
+    pub fn open(path: &Path) -> Result<Self> {
+        match File::open(path.join(".")) {
+            Ok(root) => Ok(Self { root, path: path.into() }),
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::Refused(format!(
+                "there is no state directory at {}: run `switchboard init`, or go to where you ran it",
+                path.display()
+            ))),
+            Err(error) => Err(Error::File(format!("cannot open {}", path.display()), error)),
+        }
+    }
+
+    /// Makes whatever is missing. A new directory is closed to other users, because WASI cannot
+    /// set the modes of the files inside.
+    pub fn init(path: &Path) -> Result<Self> {
+        let failed = |error| Error::File(format!("cannot create {}", path.display()), error);
+        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)?;
+        let dir = Self::open(path)?;
+        for name in [TMP, DELIVERIES, QUEUE, CLAIMED, INBOX, SOURCES] {
+            dir.create_dir(name).map_err(failed)?;
+        }
+        File::open(path.join("..")).and_then(|parent| parent.sync_all()).map_err(failed)?;
+        Ok(dir)
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Makes a directory durably, unless it exists.
+    pub fn create_dir(&self, path: &str) -> io::Result<()> {
+        let (parent, name) = self.parent(path)?;
+        match fs::mkdirat(&parent, name, Mode::from_raw_mode(0o777)) {
+            Ok(()) => Ok(fs::fsync(parent)?),
+            Err(Errno::EXIST) => self.directory(path).map(drop),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Replaces a file in one durable step, so that a running server never sees half of it.
+    pub fn write(&self, path: &str, text: &str) -> io::Result<()> {
+        let parent = self.replace(path, Mode::from_raw_mode(0o640), |mut file| {
+            file.write_all(text.as_bytes())?;
+            file.sync_all()
+        })?;
+        Ok(fs::fsync(parent)?)
+    }
+
+    /// The whole of a file, or `FileTooLarge` without reading it.
+    pub fn read_whole(&self, path: &str, limit: usize) -> io::Result<Vec<u8>> {
+        let (file, size) = self.regular_file(path)?;
+        if size > limit as u64 {
+            let why = format!(
+                "it is {size} bytes, and SWITCHBOARD_MAX_BODY_BYTES allows files of {limit}"
+            );
+            return Err(io::Error::new(ErrorKind::FileTooLarge, why));
+        }
+        let mut bytes = vec![0; size as usize];
+        (&file).read_exact(&mut bytes).map(|()| bytes)
+    }
+
+    /// The names that end in `suffix`, sorted; none if the directory is missing.
+    pub fn list(&self, path: &str, suffix: &str) -> io::Result<Vec<String>> {
+        let Some(directory) = if_exists(self.directory(path))? else { return Ok(Vec::new()) };
+        let mut names = Vec::new();
+        for entry in fs::Dir::new(directory)? {
+            let entry = entry?;
+            let name = entry.file_name().to_str().ok().filter(|name| !matches!(*name, "." | ".."));
+            names.extend(name.filter(|name| name.ends_with(suffix)).map(str::to_owned));
+        }
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    /// Counts the documents in a directory.
+    pub fn backlog(&self, path: &str) -> io::Result<Backlog> {
+        let names = self.list(path, ".json")?;
+        let id =
+            |name: &String| DocumentId::try_from(name.trim_end_matches(".json").to_owned()).ok();
+        Ok(Backlog { count: names.len(), oldest: names.iter().find_map(id).map(|id| id.time()) })
+    }
+
+    /// Renames an entry, whatever it is.
+    pub fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        let ((from_dir, from), (to_dir, to)) = (self.parent(from)?, self.parent(to)?);
+        Ok(fs::renameat(from_dir, from, to_dir, to)?)
+    }
+
+    /// Makes a hard link.
+    pub fn link(&self, from: &str, to: &str) -> io::Result<()> {
+        let ((from_dir, from), (to_dir, to)) = (self.parent(from)?, self.parent(to)?);
+        Ok(fs::linkat(from_dir, from, to_dir, to, AtFlags::empty())?)
+    }
+
+    /// Removes a file or a link.
+    pub fn remove(&self, path: &str) -> io::Result<()> {
+        let (parent, name) = self.parent(path)?;
+        Ok(fs::unlinkat(parent, name, AtFlags::empty())?)
+    }
+
+    /// Whether a worker on this machine has the directory open.
+    pub fn has_worker(&self) -> bool {
+        self.directory("").is_ok_and(|probe| {
+            matches!(File::from(probe).try_lock(), Err(std::fs::TryLockError::WouldBlock))
+        })
+    }
+
+    /// Makes [`has_worker`](Self::has_worker) true for as long as the result lives.
+    pub(crate) fn announce_worker(&self) -> io::Result<File> {
+        let handle = File::from(self.directory("")?);
+        handle.lock_shared().map(|()| handle)
+    }
+
+    /// Drops a marker's payload. Truncating it would destroy the document, which is the same file.
+    pub(crate) fn tombstone(&self, key: &Key) -> io::Result<()> {
+        // A hole needs no disk block, so there is nothing to write or sync.
+        let fill = |file: File| file.set_len(TOMBSTONE_BYTES as u64);
+        if_exists(self.replace(&key.marker(), Mode::from_raw_mode(0o666), fill)).map(drop)
+    }
+
+    /// Moves an entry out of the way, and says where to.
+    pub(crate) fn set_aside(&self, path: &str) -> io::Result<String> {
+        if let Err(error) = self.create_dir(REJECTED) {
+            if error.kind() != ErrorKind::InvalidData {
+                return Err(error);
+            }
+            self.rename(REJECTED, &unique(REJECTED))?;
+            self.create_dir(REJECTED)?;
+        }
+        let name: String = path.replace('/', "-").chars().take(50).collect();
+        let to = format!("{REJECTED}/{}", unique(&name));
+        self.rename(path, &to).map(|()| to)
+    }
+
+    fn replace(
+        &self,
+        path: &str,
+        mode: Mode,
+        fill: impl FnOnce(File) -> io::Result<()>,
+    ) -> io::Result<OwnedFd> {
+        let (parent, name) = self.parent(path)?;
+        let staged = unique(name);
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = fs::openat(&parent, &staged, flags, mode)?;
+        let replaced =
+            fill(file.into()).and_then(|()| Ok(fs::renameat(&parent, &staged, &parent, name)?));
+        if replaced.is_err() {
+            let _ = fs::unlinkat(&parent, &staged, AtFlags::empty());
+        }
+        replaced.map(|()| parent)
+    }
+
+    fn regular_file(&self, path: &str) -> io::Result<(File, u64)> {
+        let (parent, name) = self.parent(path)?;
+        // Without NONBLOCK, opening a FIFO would wait for a writer.
+        let flags =
+            OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let file = File::from(
+            fs::openat(parent, name, flags, Mode::empty())
+                .map_err(|error| wrong_kind(error, path))?,
+        );
+        match file.metadata()? {
+            meta if meta.is_file() => Ok((file, meta.len())),
+            _ => {
+                Err(io::Error::new(ErrorKind::InvalidData, format!("{path} is not a regular file")))
+            }
+        }
+    }
+
+    fn parent<'a>(&self, path: &'a str) -> io::Result<(OwnedFd, &'a str)> {
+        let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
+        Ok((self.directory(parent)?, name))
+    }
+
+    fn directory(&self, path: &str) -> io::Result<OwnedFd> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let opened = match path.rsplit_once('/') {
+            Some((parent, name)) => fs::openat(self.directory(parent)?, name, flags, Mode::empty()),
+            None => fs::openat(
+                &self.root,
+                if path.is_empty() { "." } else { path },
+                flags,
+                Mode::empty(),
+            ),
+        };
+        opened.map_err(|error| wrong_kind(error, path))
+    }
+}
+
+impl Files for StateDir {
+    fn read(&self, path: &str, limit: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.regular_file(path)?.0.take(limit as u64).read_to_end(&mut bytes).map(|_| bytes)
+    }
+}
+
+/// `InvalidData` marks an entry that is not what it should be, as against a failing disk.
+fn wrong_kind(error: Errno, path: &str) -> io::Error {
+    match error {
+        Errno::LOOP | Errno::NOTDIR | Errno::NXIO => io::Error::new(
+            ErrorKind::InvalidData,
+            format!("{path} is a symbolic link or the wrong kind of file, and is not followed"),
+        ),
+        error => error.into(),
+    }
+}
+
+fn unique(name: &str) -> String {
+    format!("{name}.{:016x}", fastrand::u64(..))
+}

@@ -1,0 +1,124 @@
+//! What the component may import, and what a hostile one cannot do in our host.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use switchboard_host_tests::rig::{Server, Site, free_addr, repository};
+use switchboard_host_tests::wire::Request;
+use wasmtime::component::Component;
+use wasmtime::component::types::ComponentItem;
+
+use crate::support::{assert_has, embedded};
+
+const GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/switchboard_test_guest.wasm"));
+
+#[test]
+fn the_component_imports_exactly_what_wit_lists() {
+    let mut config = wasmtime::Config::new();
+    config.cranelift_opt_level(wasmtime::OptLevel::None);
+    let engine = wasmtime::Engine::new(&config).unwrap();
+    let component = Component::new(&engine, switchboard_host::COMPONENT).unwrap();
+    let mut imported = BTreeSet::new();
+    for (interface, item) in component.component_type().imports(&engine) {
+        let ComponentItem::ComponentInstance(instance) = item.ty else {
+            panic!("{interface} is not an interface")
+        };
+        let functions = instance
+            .exports(&engine)
+            .filter(|(_, item)| matches!(item.ty, ComponentItem::ComponentFunc(_)));
+        imported.extend(
+            functions.map(|(name, _)| format!("{} {name}", interface.split('@').next().unwrap())),
+        );
+    }
+
+    let mut listed = BTreeSet::new();
+    let mut resolve = wit_parser::Resolve::new();
+    let (package, _) = resolve.push_dir(repository().join("wit")).unwrap();
+    for item in resolve.worlds[resolve.packages[package].worlds["receiver"]].imports.values() {
+        let wit_parser::WorldItem::Interface { id, .. } = item else {
+            panic!("{item:?} is not an interface")
+        };
+        let interface = resolve.id_of(*id).unwrap();
+        listed.extend(
+            resolve.interfaces[*id]
+                .functions
+                .keys()
+                .map(|name| format!("{} {name}", interface.split('@').next().unwrap())),
+        );
+    }
+    assert_eq!(imported, listed);
+    assert!(!listed.iter().any(|name| name.contains("sockets")
+        || name.contains("outgoing-handler")
+        || name.contains("outgoing-request")));
+    assert!(
+        switchboard_host::COMPONENT.len() < 700_000,
+        "{} bytes",
+        switchboard_host::COMPONENT.len()
+    );
+}
+
+#[test]
+fn a_guest_reads_nothing_outside_its_directory() {
+    let site = Site::sqlite();
+    site.write(".switchboard/inside", "visible");
+    std::os::unix::fs::symlink(site.path(""), site.path(".switchboard/planted")).unwrap();
+    let (peer, _running) = embedded(&site, |options| options.component = GUEST.into());
+    let ask = |target: &str| peer.send(&Request::get(target)).unwrap().body;
+
+    assert_eq!(ask("/read?inside"), r#"Ok("visible")"#);
+    let absolute = site.path("switchboard.key").display().to_string();
+    for (action, path) in [
+        ("read", "../switchboard.key"),
+        ("read", "queue/../../switchboard.key"),
+        ("read", &absolute),
+        ("read", "planted/switchboard.key"),
+        ("link", &absolute),
+        ("link", "../switchboard.key"),
+    ] {
+        assert_has(ask(&format!("/{action}?{path}")), "not-permitted");
+    }
+}
+
+#[test]
+fn a_guest_that_loops_grows_or_hoards_is_stopped_and_the_server_goes_on() {
+    let site = Site::sqlite();
+    let (peer, _running) = embedded(&site, |options| {
+        (options.component, options.limits.cpu_time) = (GUEST.into(), Duration::from_secs(1))
+    });
+    // More loops than the server has threads.
+    std::thread::scope(|scope| {
+        for target in ["/loop", "/loop", "/loop", "/grow", "/hoard", "/trap"] {
+            let peer = &peer;
+            scope.spawn(move || assert_eq!(peer.send(&Request::get(target)).unwrap().status, 500));
+        }
+        (0..10).for_each(|_| {
+            assert_eq!(peer.send(&Request::get("/")).unwrap().body, "1", "each instance is fresh")
+        });
+    });
+    assert_eq!(peer.send(&Request::get("/")).unwrap().status, 200);
+}
+
+#[test]
+fn an_instance_that_trapped_is_never_reused() {
+    let site = Site::sqlite();
+    let (peer, _running) = embedded(&site, |options| {
+        (options.component, options.reuse_instances) = (GUEST.into(), true)
+    });
+    let bodies =
+        ["/", "/", "/trap", "/"].map(|target| peer.send(&Request::get(target)).unwrap().body);
+    assert_eq!([&bodies[0], &bodies[1], &bodies[3]], ["1", "2", "1"]);
+}
+
+#[test]
+fn serve_passes_on_only_the_receivers_settings() {
+    let (site, addr) = (Site::sqlite(), free_addr());
+    std::fs::write(site.path("guest.wasm"), GUEST).unwrap();
+    let mut serve = site.command(&["serve", "--addr", &addr, "--component", "guest.wasm"], "");
+    serve
+        .env("SWITCHBOARD_DATABASE_URL", "postgres://hidden")
+        .env("GITHUB_TOKEN", "hidden")
+        .env("SWITCHBOARD_ALLOW_FORKS", "1");
+    let seen = Server::start(&mut serve, &addr).send(&Request::get("/env")).body;
+    assert_eq!(seen, r#"[("SWITCHBOARD_ALLOW_FORKS", "1"), ("SWITCHBOARD_HOST_SWEEPS", "1")]"#);
+    assert!(!site.path("switchboard.db").exists());
+}

@@ -1,0 +1,215 @@
+//! From an application's transaction to a message, and tenants.
+
+use serde_json::json;
+use switchboard_host_tests::rig::{Sink, Site, block_on, output, repository, wait_until};
+use switchboard_worker::outbox::{Emit, Endpoints, Signer, Subscriber};
+use switchboard_worker::sqlx::{self, AssertSqlSafe, Connection};
+use switchboard_worker::{BoxError, Timestamp, async_trait};
+
+use crate::support::{LOOPBACK, add_endpoint, assert_has, once, postgres_site, show, states, text};
+
+on_both_databases!(
+    a_repeated_key_gives_the_first_id_within_its_window,
+    one_tenant_never_gets_lists_or_replays_anothers_events,
+    only_exact_types_are_sent_and_nothing_from_before,
+    an_application_can_keep_its_own_endpoints,
+);
+
+fn subscribed(site: &Site) -> Sink {
+    let sink = Sink::ok();
+    site.configure(LOOPBACK);
+    add_endpoint(site, &sink.url("/"), &[]);
+    sink
+}
+
+fn python_emits_each_event_once(site: Site) {
+    let sink = subscribed(&site);
+    let _worker = site.work();
+    output(
+        site.program("python3", &[])
+            .arg(repository().join("host-tests/python/emitter.py"))
+            .arg(&site.database),
+    );
+    wait_until("they are delivered", || site.count("processed") == 4);
+    let data =
+        |body: &[u8]| str::from_utf8(body).unwrap().split_once(r#""data":"#).unwrap().1.to_owned();
+    let mut sent: Vec<_> = sink
+        .received()
+        .iter()
+        .map(|one| (data(&one.body), one.header("webhook-id").to_owned()))
+        .collect();
+    sent.sort();
+    assert_eq!(
+        sent.iter().map(|one| &one.0).collect::<Vec<_>>(),
+        ["1}", "2}", "3}", r#"{"n": 4, "big": 123456789012345678901234567890.10}}"#]
+    );
+    let id: uuid::Uuid = sent[0].1.parse().unwrap();
+    assert_eq!(
+        (id.get_version_num(), id.get_variant(), &*sent[1].1),
+        (7, uuid::Variant::RFC4122, "mine")
+    );
+    assert!(
+        id.get_timestamp()
+            .unwrap()
+            .to_unix()
+            .0
+            .abs_diff(switchboard_host_tests::signer::now() as u64)
+            < 600
+    );
+}
+
+#[test]
+#[cfg_attr(not(has = "python"), ignore = "needs the Python packages")]
+fn python_emits_each_event_once_on_sqlite() {
+    python_emits_each_event_once(Site::sqlite());
+}
+
+#[test]
+#[cfg_attr(
+    not(all(has = "python", has = "postgres")),
+    ignore = "needs the Python packages and PostgreSQL"
+)]
+fn python_emits_each_event_once_on_postgres() {
+    python_emits_each_event_once(postgres_site());
+}
+
+#[test]
+#[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
+fn an_insert_only_role_is_enough_and_a_late_commit_is_picked_up() {
+    let site = postgres_site();
+    let (sink, mut app, role) =
+        (subscribed(&site), site.connect(), format!("app_{}", fastrand::u32(..)));
+    let mut run = |text: String| block_on(sqlx::raw_sql(AssertSqlSafe(text)).execute(&mut app));
+    run(format!("CREATE ROLE {role}; GRANT INSERT ON switchboard_emit TO {role}; SET ROLE {role}"))
+        .unwrap();
+    assert!(run("SELECT * FROM switchboard_endpoints".into()).is_err());
+    // A table of its own by one of our names must not catch the trigger's insert.
+    run("CREATE TEMP TABLE switchboard_staged (x int)".into()).unwrap();
+    run("BEGIN; INSERT INTO switchboard_emit (event_type, payload, idempotency_key) VALUES ('thing', '1', 'k')".into()).unwrap();
+    site.run(&["emit", "thing"], "2");
+    once(&site);
+    run("COMMIT".into()).unwrap();
+    once(&site);
+    assert_eq!(
+        sink.received().iter().map(|one| one.json()["data"].clone()).collect::<Vec<_>>(),
+        [2, 1]
+    );
+}
+
+#[test]
+fn bytes_that_sqlite_lets_through_block_nothing() {
+    let site = Site::sqlite();
+    let sink = subscribed(&site);
+    let insert = "INSERT INTO switchboard_emit (event_type, payload) VALUES ('thing', x'22ff22'), ('thing', '1')";
+    block_on(sqlx::query(insert).execute(&mut site.connect())).unwrap();
+    once(&site);
+    assert_eq!((states(&site), sink.count()), (vec!["failed".into(), "processed".into()], 1));
+}
+
+fn a_repeated_key_gives_the_first_id_within_its_window(site: Site) {
+    let sink = subscribed(&site);
+    let emit = |payload| site.run(&["emit", "thing", "--key", "k"], payload).trim().to_owned();
+    let first = emit("\u{feff}{\"n\": 1}\r\n");
+    assert_eq!(emit(r#"{"n": 1}"#), first);
+    assert_has(site.fail(&["emit", "thing", "--key", "k"], "2"), "used with other content");
+    assert_has(site.fail(&["emit", "thing"], "nope"), "payload is not JSON");
+    let mut app = site.connect();
+    let event = Emit { event_type: "thing", payload: "3", ..Emit::default() };
+    block_on(async { event.within(&mut app.begin().await?).await }).unwrap();
+    once(&site);
+
+    let (received, emitted) =
+        (sink.received(), text(&show(&site, 1)["received_at"]).parse::<Timestamp>().unwrap());
+    assert_eq!(
+        (received.len(), received[0].header("webhook-id")),
+        (1, &*first),
+        "a rollback sends nothing"
+    );
+    assert_eq!(
+        received[0].body,
+        format!(r#"{{"type":"thing","timestamp":"{emitted:.3}","data":{{"n": 1}}}}"#)
+    );
+    site.configure(&format!("{LOOPBACK}idempotency_window = '1ms'"));
+    assert_ne!(emit("2"), first);
+}
+
+fn one_tenant_never_gets_lists_or_replays_anothers_events(site: Site) {
+    let sink = Sink::new(|_| switchboard_host_tests::rig::Respond::Status(500));
+    site.configure(&format!("{LOOPBACK}retry_schedule = []"));
+    for tenant in [&["--tenant", "a"][..], &["--tenant", "b"], &[]] {
+        add_endpoint(&site, &sink.url(&format!("/{}", tenant.last().unwrap_or(&"none"))), tenant);
+    }
+    for tenant in [&["--tenant", "a"][..], &["--tenant", "b"], &[]] {
+        site.run(
+            &[&["emit", "thing", "--key", "same"], tenant].concat(),
+            &json!(format!("/{}", tenant.last().unwrap_or(&"none"))).to_string(),
+        );
+    }
+    once(&site);
+    assert!(sink.count() == 3 && sink.received().iter().all(|one| one.json()["data"] == one.path));
+
+    for list in [&["list"][..], &["endpoint", "list"]] {
+        assert_eq!(
+            site.json(&[list, &["--tenant", "a"]].concat(), "")
+                .iter()
+                .map(|one| &one["tenant"])
+                .collect::<Vec<_>>(),
+            ["a"]
+        );
+    }
+    for theirs in [
+        "show 2",
+        "replay --outbox --id 2",
+        "endpoint deliveries 2",
+        "endpoint rotate 2",
+        "endpoint remove 2",
+        "endpoint test 2",
+    ] {
+        assert_has(
+            site.fail(&theirs.split(' ').chain(["--tenant", "a"]).collect::<Vec<_>>(), ""),
+            "there is no",
+        );
+    }
+    site.run(&["replay", "--outbox", "--tenant", "a", "--endpoint", "2"], "");
+    site.run(&["replay", "--outbox", "--tenant", "a"], "");
+    assert_eq!(states(&site), ["pending", "failed", "failed"]);
+}
+
+fn only_exact_types_are_sent_and_nothing_from_before(site: Site) {
+    site.run(&["emit", "thing"], "0");
+    let sink = subscribed(&site);
+    ["thing.more", "Thing", "thing"].iter().for_each(|kind| drop(site.run(&["emit", kind], "1")));
+    once(&site);
+    assert_eq!((sink.count(), site.count("processed")), (1, 4));
+    assert_has(
+        site.fail(&["endpoint", "add", &sink.url("/"), "--event", "thing.*"], ""),
+        "no wildcards",
+    );
+}
+
+struct Own(String);
+
+#[async_trait]
+impl Endpoints for Own {
+    async fn subscribed(&self, _: &str, _: Option<&str>) -> Result<Vec<Subscriber>, BoxError> {
+        Ok(["kept", "deleted"]
+            .map(|id| Subscriber { id: id.into(), url: self.0.clone(), since: Timestamp::MIN })
+            .into())
+    }
+
+    async fn find(&self, _: &[&str], _: Timestamp) -> Result<Vec<Signer>, BoxError> {
+        Ok(vec![Signer { id: "kept".into(), secrets: vec![Site::SECRET.into()] }])
+    }
+
+    async fn disable(&self, _: &str) -> Result<(), BoxError> {
+        Err("nothing answers 410".into())
+    }
+}
+
+fn an_application_can_keep_its_own_endpoints(site: Site) {
+    let sink = Sink::ok();
+    site.configure(LOOPBACK);
+    site.run(&["emit", "thing"], "1");
+    block_on(site.worker().endpoints(Own(sink.url("/"))).run_once()).unwrap();
+    assert!(sink.count() == 1 && sink.received()[0].is_signed_by(Site::SECRET));
+}

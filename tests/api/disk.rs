@@ -1,0 +1,232 @@
+//! A simulated disk that keeps only what a filesystem promises to keep.
+//!
+//! A change to a directory is atomic, and until it is synced a power cut may keep or lose it,
+//! whatever happens to the others. Syncing something new also keeps its name.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, ErrorKind};
+use std::rc::Rc;
+
+use switchboard_api::Timestamp;
+use switchboard_api::store::{Dir, Files, Stat};
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Op {
+    Read(String),
+    Create(String, Rc<str>),
+    Sync(String),
+    Link(String, String),
+    Rename(String, String),
+    Remove(String),
+    CreateDir(String),
+    SyncDir(String),
+    List(String),
+    Stat(String),
+}
+
+pub type Reply = Result<Rc<str>, ErrorKind>;
+
+/// A file is known by the path that it was created at, and a directory is `None`.
+type Names = BTreeMap<String, Option<String>>;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Change {
+    remove: Option<String>,
+    add: Option<(String, Option<String>)>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Disk {
+    names: Names,
+    content: BTreeMap<String, Rc<str>>,
+    durable: Names,
+    unsynced: Vec<Change>,
+    synced_files: BTreeSet<String>,
+}
+
+impl Disk {
+    /// Paths that end in a slash are directories.
+    pub fn with(entries: &[(&str, &str)]) -> Self {
+        let mut disk = Self::default();
+        for &(path, text) in entries {
+            path.match_indices('/')
+                .for_each(|(end, _)| drop(disk.names.insert(path[..end].into(), None)));
+            if !path.ends_with('/') {
+                disk.names.insert(path.into(), Some(path.into()));
+                disk.content.insert(path.into(), text.into());
+                disk.synced_files.insert(path.into());
+            }
+        }
+        Self { durable: disk.names.clone(), ..disk }
+    }
+
+    pub fn files(&self, directory: &str) -> Vec<Rc<str>> {
+        let inside = self.names.iter().filter(|(path, _)| parent(path) == directory);
+        inside.filter_map(|(_, file)| Some(self.content[file.as_ref()?].clone())).collect()
+    }
+
+    pub fn apply(&mut self, op: &Op) -> Reply {
+        let file =
+            |path: &String| self.names.get(path).cloned().flatten().ok_or(ErrorKind::NotFound);
+        let exists = |path: &str| path == "." || self.names.contains_key(path);
+        let vacant = |path: &String| match (exists(parent(path)), exists(path)) {
+            (false, _) => Err(ErrorKind::NotFound),
+            (_, true) => Err(ErrorKind::AlreadyExists),
+            _ => Ok(path.clone()),
+        };
+        let change = match op {
+            Op::Read(path) => return Ok(self.content[&file(path)?].clone()),
+            Op::List(path) | Op::SyncDir(path) if !exists(path) => return Err(ErrorKind::NotFound),
+            Op::List(path) => {
+                let inside = self.names.keys().filter(|name| parent(name) == path);
+                return Ok(inside
+                    .map(|name| name.rsplit('/').next().unwrap())
+                    .collect::<Vec<_>>()
+                    .join(" ")
+                    .into());
+            }
+            Op::Stat(path) => {
+                let file = self.names.get(path).ok_or(ErrorKind::NotFound)?.clone();
+                return Ok(self
+                    .names
+                    .values()
+                    .filter(|other| **other == file)
+                    .count()
+                    .to_string()
+                    .into());
+            }
+            Op::Sync(path) => {
+                self.synced_files.insert(path.clone());
+                return self.persist(|name| name == path || name == parent(path));
+            }
+            Op::SyncDir(path) => return self.persist(|name| name == path || parent(name) == path),
+            Op::Create(path, text) => {
+                let add = Some((vacant(path)?, Some(path.clone())));
+                self.content.insert(path.clone(), text.clone());
+                Change { remove: None, add }
+            }
+            Op::CreateDir(path) => Change { remove: None, add: Some((vacant(path)?, None)) },
+            Op::Link(from, to) => {
+                let file = file(from)?;
+                Change { remove: None, add: Some((vacant(to)?, Some(file))) }
+            }
+            Op::Rename(_, to) if !exists(parent(to)) => return Err(ErrorKind::NotFound),
+            Op::Rename(from, to) => {
+                Change { remove: Some(from.clone()), add: Some((to.clone(), Some(file(from)?))) }
+            }
+            Op::Remove(path) => {
+                Change { remove: file(path).map(|_| Some(path.clone()))?, add: None }
+            }
+        };
+        change.apply(&mut self.names);
+        self.unsynced.push(change);
+        Ok("".into())
+    }
+
+    /// Every disk that a power cut could leave.
+    pub fn after_power_cuts(&self) -> impl Iterator<Item = Self> {
+        (0..1u32 << self.unsynced.len()).map(|kept| {
+            let mut names = self.durable.clone();
+            (0..)
+                .zip(&self.unsynced)
+                .filter(|(index, _)| kept >> index & 1 == 1)
+                .for_each(|(_, change)| change.apply(&mut names));
+            let reachable = |path: &str| {
+                path.match_indices('/').all(|(end, _)| names.contains_key(&path[..end]))
+            };
+            let names: Names =
+                names.clone().into_iter().filter(|(path, _)| reachable(path)).collect();
+            let text = |file: &String| {
+                if self.synced_files.contains(file) {
+                    self.content[file].clone()
+                } else {
+                    "".into()
+                }
+            };
+            let content: BTreeMap<_, _> =
+                names.values().flatten().map(|file| (file.clone(), text(file))).collect();
+            Self {
+                durable: names.clone(),
+                names,
+                synced_files: content.keys().cloned().collect(),
+                content,
+                unsynced: Vec::new(),
+            }
+        })
+    }
+
+    fn persist(&mut self, covers: impl Fn(&str) -> bool) -> Reply {
+        let covered = |change: &mut Change| {
+            change.add.iter().map(|add| &add.0).chain(&change.remove).any(|name| covers(name))
+        };
+        for change in self.unsynced.extract_if(.., covered) {
+            change.apply(&mut self.durable);
+        }
+        Ok("".into())
+    }
+}
+
+impl Change {
+    fn apply(&self, names: &mut Names) {
+        self.remove.iter().for_each(|name| drop(names.remove(name)));
+        names.extend(self.add.clone());
+    }
+}
+
+fn parent(path: &str) -> &str {
+    path.rsplit_once('/').map_or(".", |(parent, _)| parent)
+}
+
+/// A directory whose every operation is answered by a function. Every file dates from [`crate::NOW`].
+pub struct Scripted<F>(pub RefCell<F>);
+
+/// One that simply uses `disk`.
+pub fn plain(disk: &mut Disk) -> Scripted<impl FnMut(Op) -> Reply> {
+    Scripted(RefCell::new(|op| disk.apply(&op)))
+}
+
+impl<F: FnMut(Op) -> Reply> Scripted<F> {
+    fn run(&self, op: Op) -> io::Result<Rc<str>> {
+        Ok(self.0.borrow_mut()(op)?)
+    }
+}
+
+impl<F: FnMut(Op) -> Reply> Files for Scripted<F> {
+    fn read(&self, path: &str, limit: usize) -> io::Result<Vec<u8>> {
+        Ok(self.run(Op::Read(path.into()))?.bytes().take(limit).collect())
+    }
+}
+
+impl<F: FnMut(Op) -> Reply> Dir for Scripted<F> {
+    type File = String;
+
+    fn create(&self, path: &str, parts: &[&str]) -> io::Result<String> {
+        self.run(Op::Create(path.into(), parts.concat().into())).map(|_| path.into())
+    }
+    fn sync(&self, file: String) -> io::Result<()> {
+        self.run(Op::Sync(file)).map(drop)
+    }
+    fn link(&self, from: &str, to: &str) -> io::Result<()> {
+        self.run(Op::Link(from.into(), to.into())).map(drop)
+    }
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        self.run(Op::Rename(from.into(), to.into())).map(drop)
+    }
+    fn remove(&self, path: &str) -> io::Result<()> {
+        self.run(Op::Remove(path.into())).map(drop)
+    }
+    fn create_dir(&self, path: &str) -> io::Result<()> {
+        self.run(Op::CreateDir(path.into())).map(drop)
+    }
+    fn sync_dir(&self, path: &str) -> io::Result<()> {
+        self.run(Op::SyncDir(path.into())).map(drop)
+    }
+    fn list(&self, path: &str) -> io::Result<Vec<String>> {
+        Ok(self.run(Op::List(path.into()))?.split_whitespace().map(String::from).collect())
+    }
+    fn stat(&self, path: &str) -> io::Result<Stat> {
+        let modified: Timestamp = crate::NOW;
+        Ok(Stat { links: self.run(Op::Stat(path.into()))?.parse().unwrap(), modified })
+    }
+}
