@@ -10,7 +10,7 @@ use crate::store::Key;
 use crate::verify::Verified;
 
 /// Everything that is read. The rest of a payload may hold anything.
-const POINTERS: [&str; 22] = [
+const POINTERS: [&str; 21] = [
     "/action",
     "/number",
     "/installation",
@@ -30,14 +30,13 @@ const POINTERS: [&str; 22] = [
     "/pull_request/base/ref",
     "/pull_request/head/ref",
     "/pull_request/head/sha",
-    "/pull_request/head/repo",
+    
     "/pull_request/head/repo/full_name",
     "/pull_request/head/repo/clone_url",
 ];
 
 pub(super) struct Payload<'a> {
-    action: Action,
-    found: Vec<Found<'a>>,
+    action: Action, text: &'a str, found: Vec<Found<'a>>,
 }
 
 pub(super) enum PayloadError {
@@ -48,14 +47,14 @@ pub(super) enum PayloadError {
 
 impl<'a> Payload<'a> {
     pub(super) fn parse(verified: &'a Verified<'_>) -> Result<Self, PayloadError> {
-        let text = str::from_utf8(verified.body()).map_err(|error| error.to_string());
-        let found = text.and_then(|text| match json::starts_object(text) {
-            true => json::pick(text, &POINTERS),
+        let read = |text: &'a str| match json::starts_object(text) {
+            true => json::pick(text, &POINTERS).map(|found| (text, found)),
             false => Err("it does not start with {".into()),
-        });
-        let found = found.map_err(PayloadError::NotAnObject)?;
+        };
+        let text = str::from_utf8(verified.body()).map_err(|error| error.to_string());
+        let (text, found) = text.and_then(read).map_err(PayloadError::NotAnObject)?;
         match found[0].raw().and_then(|raw| serde_json::from_str(raw).ok()) {
-            Some(action) if found[0].string().is_some() => Ok(Self { action, found }),
+            Some(action) if found[0].string().is_some() => Ok(Self { action, text, found }),
             _ => Err(PayloadError::OtherAction(found[0].string().unwrap_or_default())),
         }
     }
@@ -112,12 +111,11 @@ impl<'a> Payload<'a> {
             return Err("pull_request.number must equal number".into());
         }
         let branch: Branch = self.required("/pull_request/head/ref", checked)?;
-        let (repo_full_name, clone_url) = match self.get("/pull_request/head/repo").raw() {
-            Some(_) => (
+        let (repo_full_name, clone_url) = match self.has_head_repository() { true => (
                 Some(self.required("/pull_request/head/repo/full_name", checked)?),
                 self.required("/pull_request/head/repo/clone_url", string)?,
             ),
-            None => (None, String::new()),
+            false => (None, String::new()),
         };
         Ok(PullRequest {
             number: number.try_into().unwrap_or(u32::MAX),
@@ -136,6 +134,12 @@ impl<'a> Payload<'a> {
             },
             base: Base { r#ref: self.required("/pull_request/base/ref", checked)? },
         })
+    }
+
+        /// Asked apart from the rest, and only when in doubt, because it takes another pass.
+    fn has_head_repository(&self) -> bool {
+        self.get("/pull_request/head/repo/full_name").raw().is_some()
+            || json::pick(self.text, &["/pull_request/head/repo"]).is_ok_and(|found| found[0].raw().is_some())
     }
 
     fn required<T>(&self, pointer: &str, read: Read<T>) -> Result<T, String> {

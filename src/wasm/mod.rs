@@ -36,6 +36,11 @@ pub mod bindings {
 
 use bindings::exports::switchboard::receiver::maintenance::Report;
 
+/// The standard library's allocator in a newer release, which uses the memory that an instance
+/// starts with. Growing it would cost the host two `mprotect` calls for each request.
+#[doc(hidden)]
+pub use dlmalloc::GlobalDlmalloc as Allocator;
+
 /// Exports the receiver from this crate, with these [`Verifiers`] for sources to name.
 #[macro_export]
 macro_rules! export_component {
@@ -44,6 +49,9 @@ macro_rules! export_component {
         const _: () = {
             use $crate::wasm::bindings::exports::switchboard::receiver::maintenance;
             use $crate::wasm::bindings::exports::wasi::http::incoming_handler as http;
+
+            #[global_allocator]
+            static ALLOCATOR: $crate::wasm::Allocator = $crate::wasm::Allocator;
 
             struct Component;
 

@@ -45,7 +45,7 @@ pub(crate) fn link(options: &Options, max_body: usize) -> wasmtime::Result<Insta
                     Descriptor::File(file) => file.file.clone(),
                     Descriptor::Dir(dir) => dir.dir.clone(),
                 };
-                let session = store.data().syncs.clone();
+                let session = store.data().syncs.clone().ok_or_else(|| wasmtime::format_err!("no request"))?;
                 Ok((session.sync(file).await.map_err(ErrorCode::from),))
             })
         },
@@ -70,7 +70,10 @@ fn engine(options: &Options, max_body: usize) -> wasmtime::Result<Engine> {
 
     let mut config = Config::new();
     config.allocation_strategy(pool).epoch_interruption(true);
-    if options.cache {
+    // The allocator would keep what each compiling thread had used, for the life of the server.
+ config.parallel_compilation(false);
+ 
+ if options.cache {
         match Cache::new(CacheConfig::new()) {
             Ok(cache) => drop(config.cache(Some(cache))),
             Err(error) => {

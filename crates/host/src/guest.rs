@@ -1,6 +1,6 @@
 //! Runs the component: one instance for each request, or for the sweep.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -114,7 +114,8 @@ impl Guest {
         // After a trap this returns early, so such an instance is never reused.
         proxy.wasi_http_incoming_handler().call_handle(&mut store, request, out).await?;
 
-        match self.idle.as_ref().filter(|_| keep && store.data().table.is_empty()) {
+        store.data_mut().syncs = None;
+ match self.idle.as_ref().filter(|_| keep && store.data().table.is_empty()) {
             Some(idle) => drop(idle.lock().map(|mut idle| idle.push((store, proxy)))),
             None => drop(store),
         }
@@ -165,7 +166,7 @@ impl Guest {
             table,
             http: WasiHttpCtx::new(),
             hooks: Hooks,
-            syncs: self.syncer.session(),
+            syncs: Some(self.syncer.session().into()),
             cpu_left: cpu_time,
         }
     }
@@ -186,7 +187,8 @@ impl Guest {
 /// What the host keeps for one request.
 pub(crate) struct State {
     pub(crate) table: ResourceTable,
-    pub(crate) syncs: Session,
+    /// `None` while the instance is idle.
+ pub(crate) syncs: Option<Arc<Session>>,
     wasi: WasiCtx,
     http: WasiHttpCtx,
     hooks: Hooks,

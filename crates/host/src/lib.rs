@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod admission;
+mod disk;
 mod engine;
 mod guest;
 mod log;
@@ -12,6 +13,7 @@ mod metrics;
 mod options;
 mod server;
 mod syncer;
+mod threads;
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -14,6 +14,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, Id, JoinSet};
 
 use crate::Host;
+use crate::threads::Threads;
 
 /// A connection's buffer, and so the limit on a request's headers.
 const BUFFER_BYTES: usize = 32 << 10;
@@ -24,11 +25,11 @@ impl Host {
     /// Serves and sweeps until `shutdown`, then finishes the requests under way.
     pub async fn serve(&self, listener: TcpListener, shutdown: impl Future<Output = ()>) {
         let graceful = GracefulShutdown::new();
-        let mut connections = Connections::default();
+        let (mut connections, mut threads) = (Connections::default(), Threads::start());
         tokio::select! {
             () = shutdown => {}
             () = self.sweep_hourly() => {}
-            () = self.accept(listener, &mut connections, &graceful) => {}
+            () = self.accept(listener, &mut connections, &mut threads, &graceful) => {}
         }
         let drain = async {
             graceful.shutdown().await;
@@ -42,7 +43,7 @@ impl Host {
     async fn accept(
         &self,
         listener: TcpListener,
-        connections: &mut Connections,
+        connections: &mut Connections, threads: &mut Threads,
         graceful: &GracefulShutdown,
     ) {
         loop {
@@ -50,13 +51,12 @@ impl Host {
                 () = connections.reap() => continue,
                 accepted = listener.accept() => accepted,
             };
-            match stream {
-                Ok((stream, _)) => {
+            match stream.and_then(|(stream, _)| stream.into_std()) { Ok(stream) => {
                     connections.make_room(self.0.limits.connections).await;
                     let waiting = Arc::new(Waiting::default());
                     waiting.start();
                     let task = self.clone().connection(stream, waiting.clone(), graceful.watcher());
-                    let task = connections.tasks.spawn(task);
+                    let task = connections.tasks.spawn_on(task, &threads.next());
                     connections.open.insert(task.id(), (task, waiting));
                 }
                 Err(error) => {
@@ -69,8 +69,8 @@ impl Host {
         }
     }
 
-    async fn connection(self, stream: TcpStream, waiting: Arc<Waiting>, watcher: Watcher) {
-        let _ = stream.set_nodelay(true);
+    async fn connection(self, stream: std::net::TcpStream, waiting: Arc<Waiting>, watcher: Watcher) {
+        let Ok(stream) = stream.set_nodelay(true).and_then(|()| TcpStream::from_std(stream)) else { return };
         let header_timeout = self.0.limits.header_timeout;
         let service = service_fn(move |request| {
             let (host, waiting) = (self.clone(), waiting.clone());
@@ -85,6 +85,7 @@ impl Host {
             .timer(TokioTimer::new())
             .header_read_timeout(header_timeout)
             .max_buf_size(BUFFER_BYTES)
+.max_header_size(BUFFER_BYTES)
             .half_close(true)
             .serve_connection(TokioIo::new(stream), service);
         // What is left is the client's own trouble: a reset, a timeout, or bytes that are not HTTP.

@@ -2,6 +2,7 @@
 //! Everything listens on loopback and stops when it is dropped. A part that fails to start panics.
 
 mod disk;
+mod load;
 mod postgres;
 mod process;
 mod sink;
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use disk::Disk;
+pub use load::{Load, Measured};
 pub use postgres::Postgres;
 pub use process::{Process, Server, output};
 pub use sink::{Received, Respond, Sink};

@@ -188,6 +188,25 @@ impl Site {
         count as usize
     }
 
+    /// Runs SQL on the ledger, as an application would.
+    pub fn sql(&self, script: &str) {
+        block_on(sqlx::raw_sql(sqlx::AssertSqlSafe(script)).execute(&mut self.connect())).expect("the statement runs");
+    }
+
+    /// Emits `count` events of this type in one transaction.
+    pub fn emit_many(&self, event_type: &str, count: usize, payload: &str) {
+        self.sql(&format!(
+            "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {count})
+             INSERT INTO switchboard_emit (event_type, payload) SELECT '{event_type}', '{payload}' FROM n"
+        ));
+    }
+
+    /// A signed `pull_request` delivery of about this size. The `github` preset accepts it too.
+    pub fn delivery(path: &str, bytes: usize) -> Request {
+        let payload = crate::fixtures::padded(&crate::fixtures::pull_request("acme/site", 1, "opened"), bytes);
+        Request { path: path.into(), ..signer::github(Self::SECRET, "pull_request", payload) }
+    }
+
     /// A signed Stripe event for the source `shop`.
     pub fn stripe(id: &str, subject: &str) -> Request {
         let event =

@@ -208,12 +208,7 @@ fn hanging_endpoints_hold_up_neither_a_healthy_one_nor_each_other(site: Site) {
     site.configure(&format!("{LOOPBACK}timeout = '1h'"));
     (0..10).for_each(|n| drop(add_endpoint(&site, &hanging.url(&format!("/{n}")), &[])));
     add_endpoint(&site, &healthy.url("/"), &[]);
-    let many = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 200)
-                INSERT INTO switchboard_emit (event_type, payload) SELECT 'thing', '{}' FROM n";
-    switchboard_host_tests::rig::block_on(
-        switchboard_worker::sqlx::query(many).execute(&mut site.connect()),
-    )
-    .unwrap();
+    site.emit_many("thing", 200, "{}");
     let _worker = site.work();
     wait_until("the healthy one has them all", || healthy.count() == 200 && hanging.count() == 10);
     assert!(

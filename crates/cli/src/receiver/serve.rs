@@ -51,8 +51,8 @@ impl Args {
         }
         let host = Host::new(options)?;
         tracing::info!(url = format!("http://{}", listener.local_addr()?), state_dir, "listening");
-        // On a worker thread, so that accepting a connection and serving it need no hand-off.
-        Ok(tokio::spawn(async move { host.serve(listener, shutdown).await }).await?)
+        host.serve(listener, shutdown).await;
+        Ok(())
     }
 }
 

@@ -1,0 +1,33 @@
+//! The threads that serve connections, each with a scheduler of its own.
+//!
+//! A connection stays on one thread. A shared scheduler would move a request between cores at each
+//! sync, and its instance's memory would never be in the right cache.
+
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::oneshot;
+
+/// The threads end when this is dropped.
+pub(crate) struct Threads {
+    all: Vec<(Handle, oneshot::Sender<()>)>,
+    turn: usize,
+}
+
+impl Threads {
+    pub(crate) fn start() -> Self {
+        let start = |_| {
+            let runtime = Builder::new_current_thread().enable_all().build().ok()?;
+            let (handle, (running, stopped)) = (runtime.handle().clone(), oneshot::channel());
+            std::thread::Builder::new().name("serve".into()).spawn(move || runtime.block_on(stopped)).ok()?;
+            Some((handle, running))
+        };
+        // Two for each core, since a thread stands still while the guest's file operations block.
+        let count = 2 * std::thread::available_parallelism().map_or(1, usize::from);
+        Self { all: (0..count).filter_map(start).collect(), turn: 0 }
+    }
+
+    /// Each in turn, or the caller's own runtime if none could be started.
+    pub(crate) fn next(&mut self) -> Handle {
+        self.turn = (self.turn + 1) % self.all.len().max(1);
+        self.all.get(self.turn).map_or_else(Handle::current, |(handle, _)| handle.clone())
+    }
+}

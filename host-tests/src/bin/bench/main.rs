@@ -1,0 +1,85 @@
+//! The benchmarks. `make bench` installs the peers and runs this in a network namespace.
+
+mod peers;
+mod receiver;
+mod report;
+mod worker;
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use clap::{Parser, ValueEnum};
+use switchboard_host_tests::rig::{Postgres, Site, repository};
+
+/// Prints Markdown tables of medians, each with its lowest and highest run.
+#[derive(Parser)]
+struct Args {
+    /// Which to run [default: all]
+    suites: Vec<Suite>,
+    /// How many times to take each measurement, interleaved
+    #[arg(long, default_value_t = 3)]
+    rounds: usize,
+    /// Divides the sizes of backlogs and stores, for a quick look
+    #[arg(long, default_value_t = 1)]
+    shrink: usize,
+    /// Draw the headline comparison into this SVG file
+    #[arg(long)]
+    chart: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Suite {
+    /// The receiver beside qhook, webhook and wasmtime serve
+    Peers,
+    /// Body sizes, connections and sources
+    Wide,
+    /// A full state directory, and a busy disk
+    Crowded,
+    /// Size, memory and start-up
+    Footprint,
+    /// Handlers and the outbox on SQLite, beside qhook
+    Worker,
+    /// The same on PostgreSQL
+    Postgres,
+    /// Commands on an empty and a large ledger, on both databases
+    Commands,
+}
+
+/// What every suite uses.
+struct Bench {
+    args: Args,
+    /// Kept to the end of a suite: deleting many files slows the next run's creating them.
+    sites: RefCell<Vec<Rc<Site>>>,
+}
+
+impl Bench {
+    /// A site with the source `hub`, on the checkout's disk, since /tmp may be in memory.
+    fn site(&self, postgres: bool) -> Rc<Site> {
+        let parent = repository().join("target/bench");
+        std::fs::create_dir_all(&parent).expect("a directory");
+        let site = Rc::new(Site::new(postgres.then(|| Postgres::shared().database()), &parent));
+        site.source("hub", "github");
+        self.sites.borrow_mut().push(site.clone());
+        rustix::fs::sync();
+        site
+    }
+}
+
+fn main() -> std::io::Result<()> {
+    let bench = Bench { args: Args::parse(), sites: RefCell::default() };
+    let chosen = |suite: &&Suite| bench.args.suites.is_empty() || bench.args.suites.contains(suite);
+    for suite in Suite::value_variants().iter().filter(chosen) {
+        match suite {
+            Suite::Peers => receiver::beside_peers(&bench)?,
+            Suite::Wide => receiver::wide(&bench),
+            Suite::Crowded => receiver::crowded(&bench)?,
+            Suite::Footprint => receiver::footprint(&bench),
+            Suite::Worker => worker::deliveries(&bench, false),
+            Suite::Postgres => worker::deliveries(&bench, true),
+            Suite::Commands => worker::commands(&bench),
+        }
+        bench.sites.take();
+    }
+    Ok(())
+}

@@ -1,0 +1,151 @@
+//! Handlers, the outbox and the commands.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use switchboard_host_tests::fixtures::padded;
+use switchboard_host_tests::rig::{Load, Process, Respond, Sink, Site, block_on, wait_until};
+use switchboard_worker::Ledger;
+use switchboard_worker::outbox::{Key, Stored};
+
+use crate::receiver::{INBOX, accepted};
+use crate::report::Table;
+use crate::{Bench, peers};
+
+const NONE: f64 = f64::NAN;
+
+pub fn deliveries(bench: &Bench, postgres: bool) {
+    let (count, payload) = (100_000 / bench.args.shrink, padded(&json!({ "n": 1 }), 1000));
+    let load = Load::new([Site::delivery(INBOX, 1000)]);
+    let mut table = Table::new(if postgres { "PostgreSQL, 1 kB" } else { "SQLite, 1 kB" }, ["a second", "peak MB"]);
+    let mut latency = Table::new("when idle", ["p50 ms", "worst ms"]);
+    for _ in 0..bench.args.rounds {
+        let (site, sink) = prepare(bench, postgres);
+        let server = site.serve(&[]);
+        table.add(&format!("`serve` accepts {count}"), [accepted(&load.counting(count), &server).rate(), NONE]);
+        table.add("`work` drains that backlog to a URL", drain(&site, &sink, count));
+        assert!(site.count("processed") == count && site.files("inbox").is_empty());
+
+        let (site, sink) = prepare(bench, postgres);
+        let (server, _worker, start) = (site.serve(&[]), site.work(), Instant::now());
+        accepted(&load.counting(count / 5), &server);
+        table.add("accepted through to a URL, both running", [arrive(&sink, count / 5, start), NONE]);
+        latency.add("from the answer to the handler", idle_latency(&server, &sink));
+
+        let (site, sink) = prepare(bench, postgres);
+        add_endpoints(&site, &sink, "thing", 1);
+        site.emit_many("thing", count / 2, &payload);
+        table.add("outbox, one endpoint", drain(&site, &sink, count / 2));
+
+        let ((site, sink), hanging) = (prepare(bench, postgres), Sink::counting(Respond::Hang));
+        add_endpoints(&site, &sink, "thing", 1);
+        add_endpoints(&site, &hanging, "stuck", 100);
+        site.emit_many("stuck", 20, &payload);
+        site.emit_many("thing", count / 2, &payload);
+        table.add("the same beside 100 hanging endpoints", drain(&site, &sink, count / 2));
+
+        let (site, sink) = prepare(bench, postgres);
+        add_endpoints(&site, &sink, "thing", count / 10);
+        site.emit_many("thing", 1, &payload);
+        table.add(&format!("outbox, one event to {} endpoints", count / 10), drain(&site, &sink, count / 10));
+
+        if !postgres {
+            let (site, sink) = prepare(bench, false);
+            let (qhook, count, start) = (peers::qhook(&site, Some(&sink.url("/"))), count / 20, Instant::now());
+            accepted(&load.counting(count), &qhook);
+            table.add("qhook, accepted through to a URL", [arrive(&sink, count, start), NONE]);
+            let (emit, start) = (peers::qhook_endpoint(&qhook, &sink.url("/"), &payload), Instant::now());
+            accepted(&Load::new([emit]).counting(count), &qhook);
+            table.add("qhook, outbound to one endpoint", [arrive(&sink, 2 * count, start) / 2.0, NONE]);
+        }
+    }
+    table.print();
+    latency.print();
+}
+
+pub fn commands(bench: &Bench) {
+    let count = 1_000_000 / bench.args.shrink;
+    let mut table = Table::new("milliseconds", ["SQLite, one message", "SQLite, large", "PostgreSQL, one message", "PostgreSQL, large"]);
+    let ledgers = [(false, 1), (false, count), (true, 1), (true, count)].map(|(postgres, count)| {
+        let (site, sink) = prepare(bench, postgres);
+        let lines: String = (0..count).map(|n| format!("{{\"event_id\":\"evt_{n}\",\"event_type\":\"thing\",\"payload\":{{}}}}\n")).collect();
+        let took = time(&site, "ingest --source hub", &lines);
+        // Standing in for a worker that has got through all but the last hundredth.
+        let done = count - count / 100;
+        site.sql(&format!("UPDATE switchboard_messages SET state = 'processed' WHERE id <= {done}"));
+        site.sql(&format!("UPDATE switchboard_deliveries SET state = 'processed' WHERE message_id <= {done}"));
+        if postgres {
+            site.sql("VACUUM ANALYZE");
+        }
+        add_endpoints(&site, &sink, "thing", 1);
+        (site, took)
+    });
+    table.add(&format!("`ingest` of all ({count} when large)"), ledgers.each_ref().map(|(_, took)| *took));
+    let commands = [
+        "list", "list --state processed", "list --state failed", "list --source hub", "list --source other", "list --event evt_0",
+        "list --tenant nobody", "show 1", "status", "replay", "emit thing", "endpoint deliveries 1", "doctor",
+    ];
+    for command in commands.iter().flat_map(|command| std::iter::repeat_n(command, bench.args.rounds)) {
+        table.add(&format!("`{command}`"), ledgers.each_ref().map(|(site, _)| time(site, command, "{}")));
+    }
+    table.print();
+}
+
+fn time(site: &Site, command: &str, input: &str) -> f64 {
+    let (mut program, start) = (site.command(&command.split(' ').collect::<Vec<_>>(), input), Instant::now());
+    let ran = program.output().expect("it starts");
+    // With work waiting and no worker, `status` is right to fail.
+    assert!(ran.status.success() || (command == "status" && !ran.stdout.is_empty()), "{ran:?}");
+    start.elapsed().as_secs_f64() * 1000.0
+}
+
+fn prepare(bench: &Bench, postgres: bool) -> (std::rc::Rc<Site>, Sink) {
+    let (site, sink) = (bench.site(postgres), Sink::counting(Respond::Status(200)));
+    let handler = format!("[[handler]]\nname = 'post'\nsource = 'hub'\nurl = '{}'\nsecret_file = 'handler.secret'", sink.url("/"));
+    site.configure(&format!("shutdown_grace = '1s'\n[outbox]\nallowed_hosts = ['127.0.0.1']\n{handler}"));
+    (site, sink)
+}
+
+fn add_endpoints(site: &Site, sink: &Sink, event_type: &str, count: usize) {
+    let config = site.config();
+    block_on(async {
+        let stored = Stored::open(&Ledger::open(&config).await?, Key::load(&config.key_file)?).await?;
+        for n in 0..count {
+            stored.add(&sink.url(&format!("/{n}")), &[event_type.into()], None, None).await?;
+        }
+        anyhow::Ok(())
+    })
+    .expect("endpoints");
+}
+
+/// From the worker's start until the last delivery arrives.
+fn drain(site: &Site, sink: &Sink, count: usize) -> [f64; 2] {
+    rustix::fs::sync();
+    let (mut worker, start) = (Process::start(&mut site.command(&["work"], "")), Instant::now());
+    let figures = [arrive(sink, count, start), worker.megabytes("VmHWM")];
+    wait_until("the inbox is empty", || site.files("inbox").is_empty());
+    assert!(worker.stop().success() && sink.count() == count);
+    figures
+}
+
+fn arrive(sink: &Sink, count: usize, start: Instant) -> f64 {
+    while sink.count() < count {
+        assert!(start.elapsed() < Duration::from_secs(900), "only {} of {count} arrived", sink.count());
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    count as f64 / start.elapsed().as_secs_f64()
+}
+
+fn idle_latency(server: &switchboard_host_tests::rig::Server, sink: &Sink) -> [f64; 2] {
+    let one = |_| {
+        std::thread::sleep(Duration::from_millis(120));
+        let before = sink.count();
+        server.send(&Site::delivery(INBOX, 1000));
+        let answered = Instant::now();
+        wait_until("it arrives", || sink.count() > before);
+        answered.elapsed().as_secs_f64() * 1000.0
+    };
+    let mut times: Vec<_> = (0..15).map(one).collect();
+    times.sort_by(f64::total_cmp);
+    [times[7], times[14]]
+}

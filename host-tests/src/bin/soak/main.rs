@@ -1,0 +1,63 @@
+//! Endurance tests: bounded, on loopback, and too slow for every run. They need root.
+
+mod disks;
+mod floods;
+mod kills;
+mod mixed;
+
+use std::collections::HashSet;
+
+use clap::{Parser, ValueEnum};
+use switchboard_host_tests::rig::{Sink, Site, block_on};
+use switchboard_worker::sqlx;
+
+const INBOX: &str = "/webhooks/hub";
+
+/// Each suite prints what it measured, and panics if a promise is broken.
+#[derive(Parser)]
+struct Args {
+    /// Which to run [default: all]
+    suites: Vec<Suite>,
+    /// Divides the counts and the time, for a quick look
+    #[arg(long, default_value_t = 1)]
+    shrink: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Suite {
+    PowerCuts,
+    FullDisk,
+    FailedSync,
+    Kills,
+    Floods,
+    Mixed,
+}
+
+fn main() {
+    let Args { suites, shrink } = Args::parse();
+    for suite in Suite::value_variants().iter().filter(|suite| suites.is_empty() || suites.contains(suite)) {
+        match suite {
+            Suite::PowerCuts => disks::power_cuts(100 / shrink),
+            Suite::FullDisk => disks::full(),
+            Suite::FailedSync => disks::failed_sync(),
+            Suite::Kills => kills::run(1000 / shrink),
+            Suite::Floods => floods::run(),
+            Suite::Mixed => mixed::run(1200 / shrink),
+        }
+    }
+}
+
+/// Adds the source `hub`, and sends its messages, the jobs and the outbox to `sink`.
+fn configure(site: &Site, sink: &Sink) {
+    let handler = |source| format!("[[handler]]\nname = '{source}'\nsource = '{source}'\nurl = '{}'\nunsigned = true\n", sink.url("/"));
+    site.source("hub", "github");
+    site.configure(&format!("lease = '2s'\n[outbox]\nallowed_hosts = ['127.0.0.1']\n{}{}", handler("hub"), handler("previews")));
+}
+
+/// Every event id in the ledger, each of which must be there once.
+fn ledger_ids(site: &Site) -> HashSet<String> {
+    let ids: Vec<String> = block_on(sqlx::query_scalar("SELECT event_id FROM switchboard_messages").fetch_all(&mut site.connect())).expect("ids");
+    let distinct: HashSet<_> = ids.iter().cloned().collect();
+    assert_eq!(distinct.len(), ids.len(), "an event is in the ledger twice");
+    distinct
+}
