@@ -17,12 +17,27 @@ pub const PULL_REQUEST: &str = r#"{"action":"opened","number":1,"pull_request":{
 struct Fake<'a>(Option<&'a [u8]>, RefCell<Option<String>>);
 
 /// Sends a signed body, and returns the document that was written.
-pub fn deliver(target: &str, content_type: &str, body: &[u8], marker: Option<&[u8]>) -> Option<String> {
+pub fn deliver(
+    target: &str,
+    content_type: &str,
+    body: &[u8],
+    marker: Option<&[u8]>,
+) -> Option<String> {
     let id = ("x-github-delivery", "6f1e0c1a-0000-4000-8000-000000000001");
-    let mut headers = Headers::from_iter([("content-type", content_type), ("x-github-event", "pull_request"), id]);
+    let mut headers = Headers::from_iter([
+        ("content-type", content_type),
+        ("x-github-event", "pull_request"),
+        id,
+    ]);
     let (dir, now) = (Fake(marker, RefCell::default()), Timestamp::UNIX_EPOCH);
     Scheme::preset("github").unwrap().sign(&["secret"], &mut headers, body, now).unwrap();
-    let receiver = Receiver { dir: &dir, settings: &Default::default(), verifiers: &[], now, receipt: uuid::Uuid::nil() };
+    let receiver = Receiver {
+        dir: &dir,
+        settings: &Default::default(),
+        verifiers: &[],
+        now,
+        receipt: uuid::Uuid::nil(),
+    };
     let body = &mut [Ok(body.to_vec())].into_iter();
     let answer = receiver.handle(&mut Request { method: "POST", target, headers: &headers, body });
     assert!(answer.response.status < 500, "{answer:?}");
@@ -34,8 +49,13 @@ impl Files for Fake<'_> {
     fn read(&self, path: &str, limit: usize) -> Result<Vec<u8>> {
         match self.0 {
             _ if path.ends_with("secret") => Ok("secret".into()),
-            _ if path.ends_with(".toml") => Ok("preset = 'github'\nbody = 'any'\nid = ['/id', 'body-hash']\noccurred_at = '/at'".into()),
-            Some(marker) if path.starts_with("deliveries/") && !path.ends_with(".2") => Ok(marker[..marker.len().min(limit)].into()),
+            _ if path.ends_with(".toml") => Ok(
+                "preset = 'github'\nbody = 'any'\nid = ['/id', 'body-hash']\noccurred_at = '/at'"
+                    .into(),
+            ),
+            Some(marker) if path.starts_with("deliveries/") && !path.ends_with(".2") => {
+                Ok(marker[..marker.len().min(limit)].into())
+            }
             _ => Err(ErrorKind::NotFound.into()),
         }
     }
@@ -49,7 +69,9 @@ impl Dir for Fake<'_> {
         Ok(())
     }
     fn rename(&self, from: &str, to: &str) -> Result<()> {
-        assert!([from, to].iter().all(|path| path.matches('/').count() == 1 && !path.contains("..")));
+        assert!(
+            [from, to].iter().all(|path| path.matches('/').count() == 1 && !path.contains(".."))
+        );
         Ok(())
     }
     fn sync(&self, (): ()) -> Result<()> {

@@ -6,7 +6,10 @@ use switchboard_api::previews::{Job, Policy};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(job) = Job::parse(text, &Policy::from_settings(&Default::default()).unwrap()) {
-        assert!(!job.preview.label.contains(['/', '.']) && !job.pull_request.head.r#ref.starts_with('-'));
+        assert!(
+            !job.preview.label.contains(['/', '.'])
+                && !job.pull_request.head.r#ref.starts_with('-')
+        );
         assert!(job.pull_request.head.clone_url.to_lowercase().starts_with("https://github.com/"));
     }
     if let Ok((envelope, _)) = Envelope::parse(text) {

@@ -21,11 +21,23 @@ impl guard::Resolver for AlwaysLoopback {
 libfuzzer_sys::fuzz_target!(|host: &str| {
     let _ = guard::Guard::try_from(vec![host.to_owned()]);
     let Ok(url) = url::Url::parse(&format!("http://{host}")) else { return };
-    for address in guard::Guard::default().check(&url, &AlwaysLoopback).now_or_never().unwrap().unwrap_or_default() {
+    for address in guard::Guard::default()
+        .check(&url, &AlwaysLoopback)
+        .now_or_never()
+        .unwrap()
+        .unwrap_or_default()
+    {
         let private = match address.to_canonical() {
-            IpAddr::V4(v4) => v4.is_private() || v4.is_link_local() || v4.is_broadcast() || v4.is_documentation(),
+            IpAddr::V4(v4) => {
+                v4.is_private() || v4.is_link_local() || v4.is_broadcast() || v4.is_documentation()
+            }
             IpAddr::V6(v6) => v6.is_unique_local() || v6.is_unicast_link_local(),
         };
-        assert!(!private && !address.is_loopback() && !address.is_unspecified() && !address.is_multicast());
+        assert!(
+            !private
+                && !address.is_loopback()
+                && !address.is_unspecified()
+                && !address.is_multicast()
+        );
     }
 });

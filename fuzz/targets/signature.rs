@@ -24,6 +24,11 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (scheme, names) = &SCHEMES[usize::from(*preset) % SCHEMES.len()];
     let mut values = data.split(|&byte| byte == b'\n');
     let headers: Headers = names.iter().map(|(name, _)| name).zip(&mut values).collect();
-    let result = scheme.verify(&[SECRET], &headers, values.next().unwrap_or_default(), Timestamp::UNIX_EPOCH);
+    let result = scheme.verify(
+        &[SECRET],
+        &headers,
+        values.next().unwrap_or_default(),
+        Timestamp::UNIX_EPOCH,
+    );
     assert!(matches!(result, Err(Error::Rejected(_))));
 });

@@ -30,13 +30,14 @@ const POINTERS: [&str; 21] = [
     "/pull_request/base/ref",
     "/pull_request/head/ref",
     "/pull_request/head/sha",
-    
     "/pull_request/head/repo/full_name",
     "/pull_request/head/repo/clone_url",
 ];
 
 pub(super) struct Payload<'a> {
-    action: Action, text: &'a str, found: Vec<Found<'a>>,
+    action: Action,
+    text: &'a str,
+    found: Vec<Found<'a>>,
 }
 
 pub(super) enum PayloadError {
@@ -111,7 +112,8 @@ impl<'a> Payload<'a> {
             return Err("pull_request.number must equal number".into());
         }
         let branch: Branch = self.required("/pull_request/head/ref", checked)?;
-        let (repo_full_name, clone_url) = match self.has_head_repository() { true => (
+        let (repo_full_name, clone_url) = match self.has_head_repository() {
+            true => (
                 Some(self.required("/pull_request/head/repo/full_name", checked)?),
                 self.required("/pull_request/head/repo/clone_url", string)?,
             ),
@@ -136,10 +138,11 @@ impl<'a> Payload<'a> {
         })
     }
 
-        /// Asked apart from the rest, and only when in doubt, because it takes another pass.
+    /// Asked apart from the rest, and only when in doubt, because it takes another pass.
     fn has_head_repository(&self) -> bool {
         self.get("/pull_request/head/repo/full_name").raw().is_some()
-            || json::pick(self.text, &["/pull_request/head/repo"]).is_ok_and(|found| found[0].raw().is_some())
+            || json::pick(self.text, &["/pull_request/head/repo"])
+                .is_ok_and(|found| found[0].raw().is_some())
     }
 
     fn required<T>(&self, pointer: &str, read: Read<T>) -> Result<T, String> {

@@ -82,7 +82,7 @@ impl Scheme {
         headers: &Headers,
         body: &[u8],
     ) -> Result<Vec<bool>, Rejection> {
-        let (macs, public) = self.offered(headers)?;
+        let [macs, public] = self.offered(headers)?;
         let text = self.signed_text(headers, body)?;
         let parts: Vec<&[u8]> = text.iter().map(AsRef::as_ref).collect();
         let matches = |key: &Key| match key {
@@ -103,7 +103,7 @@ impl Scheme {
     }
 
     /// The well-formed MACs and Ed25519 signatures in the header. Other versions are skipped.
-    fn offered(&self, headers: &Headers) -> Result<(Vec<Vec<u8>>, Vec<Vec<u8>>), Rejection> {
+    fn offered(&self, headers: &Headers) -> Result<[Vec<Vec<u8>>; 2], Rejection> {
         let name = || format!("header {}", self.signature_header.join(" or "));
         let header = self.signature(headers).ok_or_else(|| Rejection::Missing(name()))?;
         let decode = |prefix: &str, length: Option<usize>| -> Vec<Vec<u8>> {
@@ -127,7 +127,7 @@ impl Scheme {
         } else if macs.is_empty() && public.is_empty() {
             format!("it has no `{}<{}>` of the right length", self.prefix, self.encoding.name())
         } else {
-            return Ok((macs, public));
+            return Ok([macs, public]);
         };
         Err(Rejection::Malformed(name(), problem))
     }

@@ -84,4 +84,3 @@ mod whole {
         Err(std::io::ErrorKind::Unsupported.into())
     }
 }
-

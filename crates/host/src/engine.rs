@@ -21,11 +21,20 @@ pub(crate) const TICK: Duration = Duration::from_millis(10);
 pub(crate) const INSTANCES: u32 = 128;
 
 pub(crate) fn link(options: &Options, max_body: usize) -> wasmtime::Result<InstancePre<State>> {
-    let engine = engine(options, max_body)?;
-    let component = Component::new(&engine, &options.component)?;
+    let no_cache =
+        |error: &_| tracing::warn!("compiled code is not cached; set XDG_CACHE_HOME: {error:#}");
+    let cache =
+        options.cache.then(|| Cache::new(CacheConfig::new()).inspect_err(no_cache).ok()).flatten();
+    let load = || Component::new(&engine(cache.clone(), max_body)?, &options.component);
+    let mut component = load()?;
+    if cache.as_ref().is_some_and(|cache| cache.cache_misses() > 0) {
+        // An engine that has compiled keeps the compiler's memory. One that only loads has none.
+        drop(component);
+        component = load()?;
+    }
 
     // No sockets and no outgoing HTTP: a component that imports them does not link.
-    let mut linker = Linker::new(&engine);
+    let mut linker = Linker::new(component.engine());
     wasmtime_wasi::p2::add_to_linker_proxy_interfaces_async(&mut linker)?;
     cli::environment::add_to_linker::<_, WasiCli>(&mut linker, State::cli)?;
     filesystem::preopens::add_to_linker::<_, WasiFilesystem>(&mut linker, State::filesystem)?;
@@ -45,7 +54,11 @@ pub(crate) fn link(options: &Options, max_body: usize) -> wasmtime::Result<Insta
                     Descriptor::File(file) => file.file.clone(),
                     Descriptor::Dir(dir) => dir.dir.clone(),
                 };
-                let session = store.data().syncs.clone().ok_or_else(|| wasmtime::format_err!("no request"))?;
+                let session = store
+                    .data()
+                    .syncs
+                    .clone()
+                    .ok_or_else(|| wasmtime::format_err!("no request"))?;
                 Ok((session.sync(file).await.map_err(ErrorCode::from),))
             })
         },
@@ -53,7 +66,7 @@ pub(crate) fn link(options: &Options, max_body: usize) -> wasmtime::Result<Insta
     linker.instantiate_pre(&component)
 }
 
-fn engine(options: &Options, max_body: usize) -> wasmtime::Result<Engine> {
+fn engine(cache: Option<Cache>, max_body: usize) -> wasmtime::Result<Engine> {
     // One more than the requests, for the sweep.
     let slots = INSTANCES + 1;
     let mut pool = PoolingAllocationConfig::new();
@@ -71,16 +84,9 @@ fn engine(options: &Options, max_body: usize) -> wasmtime::Result<Engine> {
     let mut config = Config::new();
     config.allocation_strategy(pool).epoch_interruption(true);
     // The allocator would keep what each compiling thread had used, for the life of the server.
- config.parallel_compilation(false);
- 
- if options.cache {
-        match Cache::new(CacheConfig::new()) {
-            Ok(cache) => drop(config.cache(Some(cache))),
-            Err(error) => {
-                tracing::warn!("compiled code is not cached; set XDG_CACHE_HOME: {error:#}")
-            }
-        }
-    }
+    config.parallel_compilation(false);
+
+    config.cache(cache);
     let engine = Engine::new(&config)?;
     let weak = engine.weak();
     std::thread::Builder::new().name("epoch".into()).spawn(move || {

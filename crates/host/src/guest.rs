@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
+use hyper::header::{HOST, HeaderValue};
 use hyper::{Request, Response};
 use tokio::sync::{Semaphore, oneshot};
 use wasmtime::component::{ComponentType, Lift, ResourceTable};
@@ -31,6 +32,8 @@ const MAX_RESOURCES: usize = 64;
 const REQUEST_TIME: Duration = Duration::from_secs(60);
 const SWEEP_TIME: Duration = Duration::from_secs(1800);
 
+type Instance = (Store<State>, Proxy);
+
 pub(crate) struct Guest {
     pre: ProxyPre<State>,
     filesystem: WasiFilesystemCtx,
@@ -40,7 +43,7 @@ pub(crate) struct Guest {
     slots: Semaphore,
     sweeping: tokio::sync::Mutex<()>,
     /// `None` unless instances are reused.
-    idle: Option<Mutex<Vec<(Store<State>, Proxy)>>>,
+    idle: Option<Mutex<Vec<Instance>>>,
 }
 
 impl Guest {
@@ -76,12 +79,9 @@ impl Guest {
         &self,
         admitted: Admitted,
     ) -> (Result<Response<Full<Bytes>>, Failure>, Bytes) {
-        let Admitted { request, share } = admitted;
-        let has_host =
-            request.headers().get(hyper::header::HOST).is_some_and(|h| h.to_str().is_ok());
-        if !has_host && request.uri().authority().is_none() {
-            return (Err(Failure::NoHost), Bytes::new());
-        }
+        let Admitted { mut request, share } = admitted;
+        // WASI requires a host, which the component never reads and a health check may not send.
+        request.headers_mut().insert(HOST, HeaderValue::from_static("switchboard"));
         let _slot = self.slots.acquire().await;
         let log = MemoryOutputPipe::new(MAX_LOG_BYTES);
         // Memory never shrinks, so an instance that has held a large body is not kept.
@@ -115,7 +115,7 @@ impl Guest {
         proxy.wasi_http_incoming_handler().call_handle(&mut store, request, out).await?;
 
         store.data_mut().syncs = None;
- match self.idle.as_ref().filter(|_| keep && store.data().table.is_empty()) {
+        match self.idle.as_ref().filter(|_| keep && store.data().table.is_empty()) {
             Some(idle) => drop(idle.lock().map(|mut idle| idle.push((store, proxy)))),
             None => drop(store),
         }
@@ -188,7 +188,7 @@ impl Guest {
 pub(crate) struct State {
     pub(crate) table: ResourceTable,
     /// `None` while the instance is idle.
- pub(crate) syncs: Option<Arc<Session>>,
+    pub(crate) syncs: Option<Arc<Session>>,
     wasi: WasiCtx,
     http: WasiHttpCtx,
     hooks: Hooks,

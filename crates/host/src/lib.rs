@@ -144,8 +144,6 @@ impl Host {
 /// Why the host answered in the component's place.
 #[derive(Debug, thiserror::Error)]
 enum Failure {
-    #[error("request has no usable Host header")]
-    NoHost,
     #[error("body took too long")]
     SlowBody,
     #[error("too many large bodies at once")]
@@ -157,7 +155,6 @@ enum Failure {
 impl Failure {
     fn respond(self) -> Response<Full<Bytes>> {
         let status = match &self {
-            Self::NoHost => StatusCode::BAD_REQUEST,
             Self::SlowBody => StatusCode::REQUEST_TIMEOUT,
             Self::Busy => StatusCode::SERVICE_UNAVAILABLE,
             Self::Guest(_) => StatusCode::INTERNAL_SERVER_ERROR,

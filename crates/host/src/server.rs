@@ -43,7 +43,8 @@ impl Host {
     async fn accept(
         &self,
         listener: TcpListener,
-        connections: &mut Connections, threads: &mut Threads,
+        connections: &mut Connections,
+        threads: &mut Threads,
         graceful: &GracefulShutdown,
     ) {
         loop {
@@ -51,7 +52,8 @@ impl Host {
                 () = connections.reap() => continue,
                 accepted = listener.accept() => accepted,
             };
-            match stream.and_then(|(stream, _)| stream.into_std()) { Ok(stream) => {
+            match stream.and_then(|(stream, _)| stream.into_std()) {
+                Ok(stream) => {
                     connections.make_room(self.0.limits.connections).await;
                     let waiting = Arc::new(Waiting::default());
                     waiting.start();
@@ -69,8 +71,15 @@ impl Host {
         }
     }
 
-    async fn connection(self, stream: std::net::TcpStream, waiting: Arc<Waiting>, watcher: Watcher) {
-        let Ok(stream) = stream.set_nodelay(true).and_then(|()| TcpStream::from_std(stream)) else { return };
+    async fn connection(
+        self,
+        stream: std::net::TcpStream,
+        waiting: Arc<Waiting>,
+        watcher: Watcher,
+    ) {
+        let Ok(stream) = stream.set_nodelay(true).and_then(|()| TcpStream::from_std(stream)) else {
+            return;
+        };
         let header_timeout = self.0.limits.header_timeout;
         let service = service_fn(move |request| {
             let (host, waiting) = (self.clone(), waiting.clone());
@@ -85,7 +94,7 @@ impl Host {
             .timer(TokioTimer::new())
             .header_read_timeout(header_timeout)
             .max_buf_size(BUFFER_BYTES)
-.max_header_size(BUFFER_BYTES)
+            .max_header_size(BUFFER_BYTES)
             .half_close(true)
             .serve_connection(TokioIo::new(stream), service);
         // What is left is the client's own trouble: a reset, a timeout, or bytes that are not HTTP.

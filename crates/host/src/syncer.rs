@@ -26,7 +26,7 @@ type SyncFiles = dyn Fn(&[&File]) -> io::Result<()> + Send + Sync;
 
 pub(crate) struct Syncer {
     /// Each session holds it too, so its count says how many requests are under way.
- queue: Arc<mpsc::Sender<Waiter>>,
+    queue: Arc<mpsc::Sender<Waiter>>,
     shared: Arc<Shared>,
 }
 
@@ -55,7 +55,8 @@ impl Syncer {
 
     fn with(sync: Box<SyncFiles>) -> io::Result<Self> {
         let (queue, waiting) = mpsc::channel::<Waiter>();
-        let syncer = Self { queue: Arc::new(queue), shared: Arc::new(Shared { sync, failures: 0.into() }) };
+        let syncer =
+            Self { queue: Arc::new(queue), shared: Arc::new(Shared { sync, failures: 0.into() }) };
         let (shared, sessions) = (syncer.shared.clone(), Arc::downgrade(&syncer.queue));
         std::thread::Builder::new().name("sync".into()).spawn(move || {
             while let Ok(first) = waiting.recv() {
@@ -90,8 +91,12 @@ impl Session {
             self.shared.run(&[&file])?;
         } else {
             let (waiter, result) = oneshot::channel();
-            self.queue.send((file, waiter)).map_err(|_| io::Error::other("the sync thread has gone"))?;
-            let copy = |error: Arc<io::Error>| error.raw_os_error().map_or(error.kind().into(), io::Error::from_raw_os_error);
+            self.queue
+                .send((file, waiter))
+                .map_err(|_| io::Error::other("the sync thread has gone"))?;
+            let copy = |error: Arc<io::Error>| {
+                error.raw_os_error().map_or(error.kind().into(), io::Error::from_raw_os_error)
+            };
             result.await.map_err(io::Error::other)?.map_err(copy)?;
         }
         // The kernel reports a write error once. An earlier batch may have been told of ours.
@@ -119,7 +124,8 @@ mod tests {
     async fn a_failed_sync_fails_every_request_that_was_writing_and_no_later_one() {
         let (script, results) = mpsc::channel();
         let results = std::sync::Mutex::new(results);
- let syncer = Syncer::with(Box::new(move |_| results.lock().unwrap().recv().unwrap())).unwrap();
+        let syncer =
+            Syncer::with(Box::new(move |_| results.lock().unwrap().recv().unwrap())).unwrap();
         let file = Arc::new(File::open(".").unwrap());
         let (first, second, still_writing) = (syncer.session(), syncer.session(), syncer.session());
 

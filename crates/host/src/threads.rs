@@ -17,7 +17,10 @@ impl Threads {
         let start = |_| {
             let runtime = Builder::new_current_thread().enable_all().build().ok()?;
             let (handle, (running, stopped)) = (runtime.handle().clone(), oneshot::channel());
-            std::thread::Builder::new().name("serve".into()).spawn(move || runtime.block_on(stopped)).ok()?;
+            std::thread::Builder::new()
+                .name("serve".into())
+                .spawn(move || runtime.block_on(stopped))
+                .ok()?;
             Some((handle, running))
         };
         // Two for each core, since a thread stands still while the guest's file operations block.

@@ -25,9 +25,9 @@ CREATE TABLE switchboard_bodies (
   body TEXT NOT NULL
 );
 
--- The target is a handler's name, or "endpoint:" and an id. Of the deliveries that share a target
--- and a lane, at most one is pending and the rest are blocked. While a worker holds a delivery,
--- lease is that worker's token and due_at is when the lease ends.
+-- The target is a handler's name, or "endpoint:" and an id. Of the deliveries in one lane, only one
+-- message's are pending and the rest are blocked. While a worker holds a delivery, lease is that
+-- worker's token and due_at is when the lease ends.
 CREATE TABLE switchboard_deliveries (
   id {serial},
   message_id BIGINT NOT NULL,
@@ -44,8 +44,10 @@ CREATE TABLE switchboard_deliveries (
 CREATE INDEX switchboard_deliveries_message ON switchboard_deliveries (message_id, state);
 CREATE INDEX switchboard_deliveries_due ON switchboard_deliveries (target, due_at, id)
   WHERE state = 'pending';
-CREATE INDEX switchboard_deliveries_lane ON switchboard_deliveries (lane, target, state, arrived_at, id)
+CREATE INDEX switchboard_deliveries_lane ON switchboard_deliveries (lane, state, arrived_at, id)
   WHERE lane IS NOT NULL;
+CREATE INDEX switchboard_deliveries_endpoint ON switchboard_deliveries (target, id)
+  WHERE url IS NOT NULL;
 
 CREATE TABLE switchboard_attempts (
   id {serial},

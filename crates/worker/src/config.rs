@@ -205,7 +205,8 @@ impl Config {
             Action::Url(_, secret_file) => secret_file.clone(),
             Action::Rust => None,
         }));
-        let within = |path: &Path| path.canonicalize().is_ok_and(|real| real.starts_with(&state_dir));
+        let within =
+            |path: &Path| path.canonicalize().is_ok_and(|real| real.starts_with(&state_dir));
         // Every name on the way counts: a link in there could be pointed anywhere.
         let named_within = |step: &Path| step.file_name().and(step.parent()).is_some_and(within);
         let exposed = |path: &&PathBuf| within(path) || path.ancestors().any(named_within);

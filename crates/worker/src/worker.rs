@@ -21,7 +21,7 @@ use crate::{
 pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
 
 /// How often the outbox looks for what applications have emitted.
-const EMIT_POLL: Duration = Duration::from_millis(25);
+const EMIT_POLL: Duration = Duration::from_millis(50);
 
 /// A worker, ready to run.
 pub struct Worker {

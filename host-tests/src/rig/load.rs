@@ -53,7 +53,13 @@ impl Load {
             (head.clone(), head.find(PLACEHOLDER).expect("just set"), request.body)
         };
         let requests = requests.into_iter().map(prepare).collect();
-        Self { requests, connections: 64, time: Duration::from_secs(4), most: usize::MAX, pause: Duration::ZERO }
+        Self {
+            requests,
+            connections: 64,
+            time: Duration::from_secs(4),
+            most: usize::MAX,
+            pause: Duration::ZERO,
+        }
     }
 
     /// The same load on another number of connections.
@@ -80,30 +86,47 @@ impl Load {
         for _ in 0..self.connections {
             let (load, addr, measured) = (self.clone(), addr.to_owned(), measured.clone());
             connections.spawn_local(async move {
-                let done = tokio::time::timeout(load.time + Duration::from_secs(90), load.connection(&addr, start, &measured));
+                let done = tokio::time::timeout(
+                    load.time + Duration::from_secs(90),
+                    load.connection(&addr, start, &measured),
+                );
                 if !matches!(done.await, Ok(Ok(()))) {
                     measured.borrow_mut().broken += 1;
                 }
             });
         }
-        tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime").block_on(connections);
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .expect("a runtime")
+            .block_on(connections);
         let mut measured = measured.take();
         measured.latencies.sort_unstable();
         Measured { elapsed: start.elapsed(), ..measured }
     }
 
-    async fn connection(&self, addr: &str, start: Instant, measured: &RefCell<Measured>) -> anyhow::Result<()> {
+    async fn connection(
+        &self,
+        addr: &str,
+        start: Instant,
+        measured: &RefCell<Measured>,
+    ) -> anyhow::Result<()> {
         let mut stream = TcpStream::connect(addr).await?;
         stream.set_nodelay(true)?;
         let mut answer = Vec::with_capacity(1024);
         while start.elapsed() < self.time && measured.borrow().started < self.most {
-            let (head, id_at, body) = &self.requests[measured.borrow().started % self.requests.len()];
+            let (head, id_at, body) =
+                &self.requests[measured.borrow().started % self.requests.len()];
             measured.borrow_mut().started += 1;
-            let (id, mut head) = (uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid(), head.clone());
+            let (id, mut head) = (
+                uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid(),
+                head.clone(),
+            );
             head.replace_range(*id_at..id_at + PLACEHOLDER.len(), &id.to_string());
 
             let sent = Instant::now();
-            let written = stream.write_vectored(&[IoSlice::new(head.as_bytes()), IoSlice::new(body)]).await?;
+            let written =
+                stream.write_vectored(&[IoSlice::new(head.as_bytes()), IoSlice::new(body)]).await?;
             let mut rest = Buf::chain(head.as_bytes(), &body[..]);
             rest.advance(written);
             stream.write_all_buf(&mut rest).await?;

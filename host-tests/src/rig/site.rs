@@ -190,7 +190,8 @@ impl Site {
 
     /// Runs SQL on the ledger, as an application would.
     pub fn sql(&self, script: &str) {
-        block_on(sqlx::raw_sql(sqlx::AssertSqlSafe(script)).execute(&mut self.connect())).expect("the statement runs");
+        block_on(sqlx::raw_sql(sqlx::AssertSqlSafe(script)).execute(&mut self.connect()))
+            .expect("the statement runs");
     }
 
     /// Emits `count` events of this type in one transaction.
@@ -203,7 +204,10 @@ impl Site {
 
     /// A signed `pull_request` delivery of about this size. The `github` preset accepts it too.
     pub fn delivery(path: &str, bytes: usize) -> Request {
-        let payload = crate::fixtures::padded(&crate::fixtures::pull_request("acme/site", 1, "opened"), bytes);
+        let payload = crate::fixtures::padded(
+            &crate::fixtures::pull_request("acme/site", 1, "opened"),
+            bytes,
+        );
         Request { path: path.into(), ..signer::github(Self::SECRET, "pull_request", payload) }
     }
 

@@ -198,6 +198,15 @@ fn slow_clients_are_timed_out_and_idle_ones_make_room() {
 }
 
 #[test]
+fn a_health_check_needs_no_host_header() {
+    let site = Site::sqlite();
+    let server = site.serve(&[]);
+    let mut stream = TcpStream::connect(server.peer.addr()).unwrap();
+    stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").unwrap();
+    assert_has(std::io::read_to_string(stream).unwrap(), "200 OK");
+}
+
+#[test]
 fn stalled_large_bodies_do_not_hold_up_a_small_one() {
     let site = Site::sqlite();
     let (peer, _running) =

@@ -16,14 +16,17 @@ macro_rules! on_both_databases {
 mod commands;
 mod confinement;
 mod corpus;
+mod docs;
 mod emitting;
 mod endpoints;
 mod examples;
+mod formats;
 mod guard;
 mod handlers;
 mod hosts;
 mod intake;
 mod messages;
+mod operations;
 mod ordering;
 mod recovery;
 mod sources;

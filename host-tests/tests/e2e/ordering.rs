@@ -3,15 +3,18 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use switchboard_host_tests::rig::{Respond, Sink, Site};
+use switchboard_host_tests::rig::{Respond, Sink, Site, wait_until};
 
-use crate::support::{Paused, assert_has, ingest, pull_request, show, states, text, url_handler};
+use crate::support::{
+    Paused, assert_has, handler, ingest, pull_request, show, states, text, url_handler,
+};
 
 on_both_databases!(
     a_subject_waits_for_its_earlier_message_and_others_do_not,
     a_late_job_never_revives_a_closed_preview,
     neither_replay_nor_pruning_lets_an_older_job_run,
     a_label_is_held_until_its_teardown_succeeds,
+    a_teardown_waits_for_a_deploy_that_another_handler_is_running,
 );
 
 /// A sink that fails while the flag is set.
@@ -130,4 +133,26 @@ fn a_label_is_held_until_its_teardown_succeeds(site: Site) {
     worker.after(10);
     assert_eq!(states(&site), ["processed", "superseded", "processed", "processed"]);
     assert_eq!(sink.received()[3].json()["repository"]["full_name"], "a/b-c");
+}
+
+fn a_teardown_waits_for_a_deploy_that_another_handler_is_running(site: Site) {
+    site.write("run.sh", "#!/bin/sh\necho $1 >> log; until test -e go; do sleep 0.05; done");
+    let run = |name, event| {
+        handler(
+            name,
+            "previews",
+            &format!("command = ['./run.sh', '{event}']\nevents = ['{event}']\ntimeout = '5m'"),
+        )
+    };
+    site.configure(
+        &[run("build", "deploy"), run("notify", "deploy"), run("remove", "teardown")].concat(),
+    );
+    let (server, _worker) = (site.serve(&[]), site.work());
+    server.send(&pull_request("acme/site", 1, "opened", 0));
+    wait_until("one job's handlers run side by side", || site.read("log") == "deploy\ndeploy\n");
+    server.send(&pull_request("acme/site", 1, "closed", 1));
+    wait_until("the teardown is in the ledger", || site.count("pending") == 2);
+    assert_eq!(show(&site, 2)["deliveries"][0]["state"], "blocked");
+    site.write("go", "");
+    wait_until("it runs afterwards", || site.count("processed") == 2);
 }

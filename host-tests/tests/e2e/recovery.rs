@@ -3,7 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use switchboard_host_tests::rig::{Postgres, Process, Received, Respond, Sink, Site, block_on, wait_until};
+use switchboard_host_tests::rig::{
+    Postgres, Process, Received, Respond, Sink, Site, block_on, wait_until,
+};
 use switchboard_worker::sqlx;
 
 use crate::support::{
@@ -96,8 +98,12 @@ fn a_long_handler_keeps_its_lease(site: Site) {
 #[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
 fn two_machines_share_one_postgres_through_a_restart_and_a_kill() {
     let postgres = Postgres::start();
-    let is_stuck = |one: &Received| one.path == "/two" && text(&one.json()["event_id"]).parse::<usize>().unwrap() >= 160;
-    let sink = Sink::new(move |one| if is_stuck(one) { Respond::Hang } else { Respond::After(Duration::from_millis(30)) });
+    let is_stuck = |one: &Received| {
+        one.path == "/two" && text(&one.json()["event_id"]).parse::<usize>().unwrap() >= 160
+    };
+    let sink = Sink::new(move |one| {
+        if is_stuck(one) { Respond::Hang } else { Respond::After(Duration::from_millis(30)) }
+    });
     let database = postgres.database();
     let sites = ["/one", "/two"].map(|name| {
         let site = Site::new(Some(database.clone()), &std::env::temp_dir());

@@ -53,7 +53,7 @@ pub(crate) struct Dispatcher {
 
 enum Exchange {
     Look(Result<Vec<String>>, Duration),
-    Round(Round, Result<(RoundResult, Vec<Task>, Vec<Finished>)>),
+    Round(Box<Round>, Result<(RoundResult, Vec<Task>, Vec<Finished>)>),
 }
 
 impl Dispatcher {
@@ -97,7 +97,11 @@ impl Dispatcher {
             }
             tokio::select! {
                 () = &mut shutdown, if self.stop_by.is_none() => self.stop(context.config.shutdown_grace),
-                Some(attempt) = self.attempts.join_next() => attempt.into_iter().for_each(|done| self.attempted(done)),
+                Some(attempt) = self.attempts.join_next() => match attempt {
+                    Ok(done) => self.attempted(done),
+                    Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+                    Err(_cancelled) => {}
+                },
                 Some(exchange) = self.exchange.join_next() => {
                     let exchange = exchange.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
                     if let Err(error) = self.exchanged(exchange, once) {
@@ -152,7 +156,7 @@ impl Dispatcher {
                     Ok((result, tasks, unattempted))
                 };
                 let result = in_time(work).await;
-                Exchange::Round(round, result)
+                Exchange::Round(round.into(), result)
             });
         } else if look || (once && self.stop_by.is_none() && self.is_idle()) {
             self.exchange.spawn(async move {

@@ -7,10 +7,10 @@ use switchboard_api::inbox::Envelope;
 use switchboard_api::previews::{self, Job};
 use switchboard_api::verify::Payload;
 
-use super::order::Lanes;
+use super::order::{self, Lanes};
 use super::sql::{Value, row, sql};
 use super::{Ledger, OUTBOX, Record, State, Tx};
-use crate::{Config, Event, EventKind, Result};
+use crate::{Config, Event, EventKind, HandlerConfig, Result};
 
 /// The most that one transaction takes in, unless one message is larger.
 pub(crate) const BATCH_MESSAGES: usize = 500;
@@ -79,15 +79,12 @@ pub(super) fn route(record: &Record, config: &Config) -> Vec<Target> {
     let handlers = config.handlers.iter().filter(|handler| {
         handler.source == record.source && handler.events.as_ref().is_none_or(wanted)
     });
-    // Previews queue by label, so that two pull requests which share one never run at once.
-    let lane = record.label.as_ref().or(record.subject.as_ref());
-    handlers
-        .map(|handler| Target {
-            name: handler.name.clone(),
-            url: None,
-            lane: lane.filter(|_| handler.ordered).cloned(),
-        })
-        .collect()
+    let target = |handler: &HandlerConfig| Target {
+        name: handler.name.clone(),
+        url: None,
+        lane: order::lane(record, handler),
+    };
+    handlers.map(target).collect()
 }
 
 impl Ledger {
@@ -184,7 +181,7 @@ impl Tx {
         let (mut rows, mut lanes, mut names) = (Vec::new(), Lanes::default(), BTreeSet::new());
         for (record, targets) in routed {
             for Target { name, url, lane } in targets {
-                lanes.add(&record.source, &name, lane.as_deref());
+                lanes.add(&record.source, lane.as_deref());
                 let state = if lane.is_some() { "blocked" } else { "pending" };
                 rows.push(row![record.id, &name, url, lane, record.received_at, state, now]);
                 names.insert(name);

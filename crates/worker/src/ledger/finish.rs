@@ -98,7 +98,7 @@ impl Tx {
         let (mut lanes, mut changed) = (Lanes::default(), BTreeSet::new());
         for done in finished.iter().filter(|done| ours.contains(&done.delivery.id)) {
             let Leased { target, lane, message, .. } = &done.delivery;
-            lanes.add(&message.source, target, lane.as_deref());
+            lanes.add(&message.source, lane.as_deref());
             if !matches!(done.verdict, Verdict::Again(_)) {
                 changed.insert(message.id);
             }

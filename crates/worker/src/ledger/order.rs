@@ -1,4 +1,4 @@
-//! Order: one delivery at a time in a lane, newest job wins, and one pull request for a label.
+//! Order: one message at a time in a lane, newest job wins, and one pull request for a label.
 //!
 //! Whatever touches a lane must have called [`Tx::serialise`] first.
 
@@ -9,21 +9,30 @@ use switchboard_api::previews::{self, Intent};
 
 use super::sql::{Value, row, sql};
 use super::{Leased, Record, Tx, Verdict};
-use crate::Result;
+use crate::{HandlerConfig, Result};
 
 /// Lanes whose head may have changed.
 #[derive(Default)]
-pub(super) struct Lanes(BTreeSet<(String, String, bool)>);
+pub(super) struct Lanes(BTreeSet<(String, bool)>);
 
 impl Lanes {
-    pub(super) fn add(&mut self, source: &str, target: &str, lane: Option<&str>) {
-        self.0.extend(lane.map(|lane| (target.into(), lane.into(), source == previews::SOURCE)));
+    pub(super) fn add(&mut self, source: &str, lane: Option<&str>) {
+        self.0.extend(lane.map(|lane| (lane.into(), source == previews::SOURCE)));
     }
 
     fn rows(&self, only_previews: bool) -> Value {
-        let lanes = self.0.iter().filter(|(.., previews)| *previews || !only_previews);
-        Value::rows(lanes.map(|(target, lane, _)| row![target, lane]))
+        let lanes = self.0.iter().filter(|(_, previews)| *previews || !only_previews);
+        Value::rows(lanes.map(|(lane, _)| row![lane]))
     }
+}
+
+/// The lane in which a handler's delivery of a message waits, if it is ordered.
+///
+/// All of a label's jobs share one, whatever their handlers: a teardown must wait for a deploy that
+/// another handler is running, and for another pull request with the same label.
+pub(super) fn lane(record: &Record, handler: &HandlerConfig) -> Option<String> {
+    let subject = record.subject.as_ref().filter(|_| handler.ordered)?;
+    Some(record.label.clone().unwrap_or_else(|| format!("{} {subject}", handler.name)))
 }
 
 impl Tx {
@@ -49,26 +58,28 @@ impl Tx {
         now: Timestamp,
     ) -> Result<()> {
         let supersede = sql!(
-            "WITH v (target, lane) AS (VALUES ?)
+            "WITH v (lane) AS (VALUES ?)
              UPDATE switchboard_deliveries SET state = 'superseded' WHERE id IN (
                SELECT d.id FROM v
                CROSS JOIN switchboard_deliveries d
                CROSS JOIN switchboard_messages m
                CROSS JOIN switchboard_previews p
-               WHERE d.lane = v.lane AND d.target = v.target AND d.state IN ('pending', 'blocked')
+               WHERE d.lane = v.lane AND d.state IN ('pending', 'blocked')
                  AND d.lease IS NULL AND m.id = d.message_id AND p.subject = m.subject AND p.message_id <> m.id)
              RETURNING message_id",
             lanes.rows(true)
         );
         changed.extend(self.ids(supersede).await?);
+        // `|| ''` makes the planner go by the message, and not through all of a long lane.
         self.execute(sql!(
-            "WITH v (target, lane) AS (VALUES ?)
+            "WITH v (lane) AS (VALUES ?)
              UPDATE switchboard_deliveries SET state = 'pending', due_at = ? WHERE id IN (
-               SELECT (SELECT d.id FROM switchboard_deliveries d
-                       WHERE d.lane = v.lane AND d.target = v.target AND d.state = 'blocked'
-                       ORDER BY d.arrived_at, d.id LIMIT 1)
-               FROM v WHERE NOT EXISTS (SELECT 1 FROM switchboard_deliveries d
-                       WHERE d.lane = v.lane AND d.target = v.target AND d.state = 'pending'))",
+               SELECT d.id FROM v CROSS JOIN switchboard_deliveries d
+               WHERE d.state = 'blocked' AND d.lane || '' = v.lane AND d.message_id = coalesce(
+                 (SELECT message_id FROM switchboard_deliveries
+                  WHERE lane = v.lane AND state = 'pending' LIMIT 1),
+                 (SELECT message_id FROM switchboard_deliveries
+                  WHERE lane = v.lane AND state = 'blocked' ORDER BY arrived_at, id LIMIT 1)))",
             lanes.rows(false),
             now
         ))

@@ -155,7 +155,7 @@ impl Ledger {
     /// An endpoint's latest deliveries, newest first.
     pub async fn endpoint_deliveries(&self, endpoint: &str, limit: usize) -> Result<Vec<Delivery>> {
         self.deliveries(sql!(
-            "d.target = ? ORDER BY d.id DESC LIMIT ?",
+            "d.target = ? AND d.url IS NOT NULL ORDER BY d.id DESC LIMIT ?",
             [ENDPOINT, endpoint].concat(),
             limit
         ))

@@ -166,12 +166,12 @@ impl Tx {
             Value::list(ids.clone())
         );
         let update = update.and("target = ?", endpoint.map(|id| format!("{ENDPOINT}{id}")));
-        let retried: Vec<(i64, String, Option<String>)> =
-            self.fetch(update.then(sql!("RETURNING message_id, target, lane"))).await?;
+        let retried: Vec<(i64, Option<String>)> =
+            self.fetch(update.then(sql!("RETURNING message_id, lane"))).await?;
         let mut lanes = Lanes::default();
-        for (id, target, lane) in retried {
+        for (id, lane) in retried {
             let record = &batch[batch.partition_point(|record| record.id < id)];
-            lanes.add(&record.source, &target, lane.as_deref());
+            lanes.add(&record.source, lane.as_deref());
         }
         self.settle(lanes, ids, now).await
     }

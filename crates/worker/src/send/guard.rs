@@ -128,7 +128,9 @@ impl TryFrom<Vec<String>> for Guard {
                     guard.names.push(name.trim_end_matches('.').into())
                 }
                 _ => {
-                    return Err(format!("`{entry}` is not a host name, an address or a CIDR range"));
+                    return Err(format!(
+                        "`{entry}` is not a host name, an address or a CIDR range"
+                    ));
                 }
             }
         }

@@ -9,7 +9,8 @@ const TOKEN: &str = "benchmark-token";
 
 /// qhook on SQLite in WAL mode, where each commit is still synced. It listens on every interface.
 pub fn qhook(site: &Site, handler: Option<&str>) -> Server {
-    block_on(sqlx::query("PRAGMA journal_mode = WAL").execute(&mut qhook_database(site))).expect("WAL");
+    block_on(sqlx::query("PRAGMA journal_mode = WAL").execute(&mut qhook_database(site)))
+        .expect("WAL");
     let addr = free_addr();
     // It stores only what something wants. A pull queue wants everything, and delivers nothing.
     let (handlers, queues) = match handler {
@@ -34,15 +35,25 @@ pub fn qhook(site: &Site, handler: Option<&str>) -> Server {
 }
 
 pub fn qhook_stored(site: &Site) -> usize {
-    let count: i64 = block_on(sqlx::query_scalar("SELECT count(*) FROM events").fetch_one(&mut qhook_database(site))).expect("a count");
+    let count: i64 = block_on(
+        sqlx::query_scalar("SELECT count(*) FROM events").fetch_one(&mut qhook_database(site)),
+    )
+    .expect("a count");
     count as usize
 }
 
 /// Subscribes `url` to qhook's outbound source, and returns the request that emits to it.
 pub fn qhook_endpoint(server: &Server, url: &str, payload: &str) -> Request {
-    let post = |path: &str, body: String| Request::post(path, body).with("Authorization", format!("Bearer {TOKEN}"));
-    let made = server.send(&post("/api/outbound/endpoints", json!({ "source": "app", "url": url }).to_string())).json();
-    let path = format!("/api/outbound/endpoints/{}/subscriptions", made["id"].as_str().expect("an endpoint"));
+    let post = |path: &str, body: String| {
+        Request::post(path, body).with("Authorization", format!("Bearer {TOKEN}"))
+    };
+    let made = server
+        .send(&post("/api/outbound/endpoints", json!({ "source": "app", "url": url }).to_string()))
+        .json();
+    let path = format!(
+        "/api/outbound/endpoints/{}/subscriptions",
+        made["id"].as_str().expect("an endpoint")
+    );
     server.send(&post(&path, json!({ "event_types": ["thing"] }).to_string()));
     post("/events/app/thing", payload.into())
 }
@@ -51,14 +62,30 @@ pub fn qhook_endpoint(server: &Server, url: &str, payload: &str) -> Request {
 pub fn webhook(site: &Site) -> Server {
     let signature = json!({ "source": "header", "name": "X-Hub-Signature-256" });
     let rule = json!({ "match": { "type": "payload-hmac-sha256", "secret": Site::SECRET, "parameter": signature } });
-    site.write("hooks.json", &json!([{ "id": "hub", "execute-command": "/bin/true", "trigger-rule": rule }]).to_string());
+    site.write(
+        "hooks.json",
+        &json!([{ "id": "hub", "execute-command": "/bin/true", "trigger-rule": rule }]).to_string(),
+    );
     let addr = free_addr();
-    let args = ["-hooks", "hooks.json", "-urlprefix", "webhooks", "-ip", "127.0.0.1", "-port", &port(&addr).to_string()];
+    let args = [
+        "-hooks",
+        "hooks.json",
+        "-urlprefix",
+        "webhooks",
+        "-ip",
+        "127.0.0.1",
+        "-port",
+        &port(&addr).to_string(),
+    ];
     Server::start(&mut site.program("webhook", &args), &addr)
 }
 
 fn qhook_database(site: &Site) -> SqliteConnection {
-    block_on(SqliteConnection::connect(&format!("sqlite://{}?mode=rwc", site.path("qhook.db").display()))).expect("its database")
+    block_on(SqliteConnection::connect(&format!(
+        "sqlite://{}?mode=rwc",
+        site.path("qhook.db").display()
+    )))
+    .expect("its database")
 }
 
 fn port(addr: &str) -> u16 {

@@ -22,25 +22,42 @@ pub fn beside_peers(bench: &Bench) -> io::Result<()> {
     let ours: Stored = Some(stored);
     let servers: [(&str, &str, Start, Stored); 6] = [
         ("`serve`, `/webhook`", PREVIEWS, |site| site.serve(&[]), ours),
-        ("`serve --reuse-instances`, `/webhook`", PREVIEWS, |site| site.serve(&["--reuse-instances"]), ours),
+        (
+            "`serve --reuse-instances`, `/webhook`",
+            PREVIEWS,
+            |site| site.serve(&["--reuse-instances"]),
+            ours,
+        ),
         ("`serve`, `/webhooks/{source}`", INBOX, |site| site.serve(&[]), ours),
         ("`wasmtime serve`, `/webhook`", PREVIEWS, Site::serve_with_wasmtime, ours),
         ("qhook", INBOX, |site| peers::qhook(site, None), Some(peers::qhook_stored)),
         ("`webhook` (stores nothing)", INBOX, peers::webhook, None),
     ];
     let [rate, p50, p99, peak] = COLUMNS;
-    let mut table = Table::new("24 kB on 64 connections", [rate, p50, p99, peak, "one connection/s", "forged/s"]);
+    let mut table = Table::new(
+        "24 kB on 64 connections",
+        [rate, p50, p99, peak, "one connection/s", "forged/s"],
+    );
     for _ in 0..bench.args.rounds {
         for (name, path, start, stored) in servers {
             let site = bench.site(false);
             let (server, request) = (start(&site), Site::delivery(path, 24_000));
             let load = Load::new([request.clone()]);
-            let forged = Load::new([request.with("X-Hub-Signature-256", format!("sha256={}", "0".repeat(64)))]);
-            let (one, many) = (accepted(&load.on(1).lasting(2.0), &server), accepted(&load, &server));
+            let forged = Load::new([
+                request.with("X-Hub-Signature-256", format!("sha256={}", "0".repeat(64)))
+            ]);
+            let (one, many) =
+                (accepted(&load.on(1).lasting(2.0), &server), accepted(&load, &server));
             let [rate, p50, p99, peak] = figures(&many, &server);
             let forged = forged.lasting(2.0).run(&server.peer.addr());
             assert!(forged.acknowledged.is_empty(), "{name} accepted a forgery");
-            stored.iter().for_each(|stored| assert_eq!(stored(&site), one.acknowledged.len() + many.acknowledged.len(), "{name}"));
+            stored.iter().for_each(|stored| {
+                assert_eq!(
+                    stored(&site),
+                    one.acknowledged.len() + many.acknowledged.len(),
+                    "{name}"
+                )
+            });
             table.add(name, [rate, p50, p99, peak, one.rate(), forged.rate()]);
         }
     }
@@ -73,13 +90,18 @@ pub fn wide(bench: &Bench) {
                 site.write(&format!(".switchboard/sources/hub{n}.secret"), Site::SECRET);
             }
             // Every source is used, as far as the requests fit in memory.
-            let paths = [path.to_owned()].into_iter().chain((1..sources).map(|n| format!("{path}{n}")));
-            let load = Load::new(paths.take(100_000_000 / bytes).map(|path| Site::delivery(&path, bytes)));
+            let paths =
+                [path.to_owned()].into_iter().chain((1..sources).map(|n| format!("{path}{n}")));
+            let load =
+                Load::new(paths.take(100_000_000 / bytes).map(|path| Site::delivery(&path, bytes)));
             let server = site.serve(&[]);
             let measured = accepted(&load.on(connections).lasting(2.0), &server);
             assert_eq!(stored(&site), measured.acknowledged.len());
             let route = if path == INBOX { "inbox" } else { "`/webhook`" };
-            table.add(&format!("{route}, {} kB, {connections}, {sources}", bytes / 1000), figures(&measured, &server));
+            table.add(
+                &format!("{route}, {} kB, {connections}, {sources}", bytes / 1000),
+                figures(&measured, &server),
+            );
         }
     }
     table.print();
@@ -93,20 +115,31 @@ pub fn crowded(bench: &Bench) -> io::Result<()> {
         fs::create_dir_all(&shard)?;
         File::create(shard.join(&hash))?.set_len(1)?;
         if n % 10 == 0 {
-            fs::hard_link(shard.join(&hash), full.path(&format!(".switchboard/inbox/{n:013}-{}.json", &hash[..16])))?;
+            fs::hard_link(
+                shard.join(&hash),
+                full.path(&format!(".switchboard/inbox/{n:013}-{}.json", &hash[..16])),
+            )?;
         }
     }
-    let (load, mut table) = (Load::new([Site::delivery(INBOX, 24_000)]), Table::new("the inbox, 24 kB", COLUMNS));
+    let (load, mut table) =
+        (Load::new([Site::delivery(INBOX, 24_000)]), Table::new("the inbox, 24 kB", COLUMNS));
     for _ in 0..bench.args.rounds {
         // A server sweeps as it starts, which here outlasts the load.
-        for (name, site) in [("empty".into(), bench.site(false)), (format!("{markers} markers, {} waiting, sweep running", markers / 10), full.clone())] {
+        for (name, site) in [
+            ("empty".into(), bench.site(false)),
+            (format!("{markers} markers, {} waiting, sweep running", markers / 10), full.clone()),
+        ] {
             let server = site.serve(&[]);
             table.add(&name, figures(&accepted(&load, &server), &server));
         }
         let (site, done) = (bench.site(false), AtomicBool::new(false));
         let (server, mut file) = (site.serve(&[]), File::create(site.path("large"))?);
         let measured = std::thread::scope(|scope| {
-            scope.spawn(|| (0..8000).take_while(|_| !done.load(Relaxed)).try_for_each(|_| file.write_all(&[1; 1 << 20])));
+            scope.spawn(|| {
+                (0..8000)
+                    .take_while(|_| !done.load(Relaxed))
+                    .try_for_each(|_| file.write_all(&[1; 1 << 20]))
+            });
             let measured = accepted(&load.lasting(8.0), &server);
             done.store(true, Relaxed);
             measured
@@ -120,12 +153,19 @@ pub fn crowded(bench: &Bench) -> io::Result<()> {
 }
 
 pub fn footprint(bench: &Bench) {
-    let mut table = Table::new(&format!("`serve`, with a component of {} kB", switchboard_host::COMPONENT.len() / 1000), ["ready ms", "idle MB"]);
+    let mut table = Table::new(
+        &format!("`serve`, with a component of {} kB", switchboard_host::COMPONENT.len() / 1000),
+        ["ready ms", "idle MB"],
+    );
     for _ in 0..bench.args.rounds {
         let site = bench.site(false);
         for name in ["first start", "compiled code cached"] {
             let (addr, start) = (switchboard_host_tests::rig::free_addr(), Instant::now());
-            let server = Server::start(site.command(&["serve", "--addr", &addr], "").env("XDG_CACHE_HOME", site.path("cache")), &addr);
+            let server = Server::start(
+                site.command(&["serve", "--addr", &addr], "")
+                    .env("XDG_CACHE_HOME", site.path("cache")),
+                &addr,
+            );
             let ready = start.elapsed();
             std::thread::sleep(Duration::from_secs(1));
             table.add(name, [ready.as_secs_f64() * 1000.0, server.process.megabytes("VmRSS")]);
@@ -142,7 +182,12 @@ pub fn accepted(load: &Load, server: &Server) -> Measured {
 }
 
 fn figures(measured: &Measured, server: &Server) -> [f64; 4] {
-    [measured.rate(), measured.percentile(0.5), measured.percentile(0.99), server.process.megabytes("VmHWM")]
+    [
+        measured.rate(),
+        measured.percentile(0.5),
+        measured.percentile(0.99),
+        server.process.megabytes("VmHWM"),
+    ]
 }
 
 fn stored(site: &Site) -> usize {

@@ -27,7 +27,9 @@ impl<const N: usize> Table<N> {
         for (name, rounds) in &self.rows {
             let cell = |column| match spread(rounds, column) {
                 [_, median, _] if rounds.len() == 1 || median.is_nan() => number(median),
-                [low, median, high] => format!("{} ({}–{})", number(median), number(low), number(high)),
+                [low, median, high] => {
+                    format!("{} ({}–{})", number(median), number(low), number(high))
+                }
             };
             println!("| {name} | {} |", (0..N).map(cell).collect::<Vec<_>>().join(" | "));
         }
@@ -35,8 +37,13 @@ impl<const N: usize> Table<N> {
 
     /// A bar for each row's first figure.
     pub fn chart(&self) -> String {
-        let bars: Vec<_> = self.rows.iter().map(|(name, rounds)| (name.replace('`', ""), spread(rounds, 0)[1])).collect();
-        let (most, height) = (bars.iter().map(|bar| bar.1).fold(0.0, f64::max), 52 + 30 * bars.len());
+        let bars: Vec<_> = self
+            .rows
+            .iter()
+            .map(|(name, rounds)| (name.replace('`', ""), spread(rounds, 0)[1]))
+            .collect();
+        let (most, height) =
+            (bars.iter().map(|bar| bar.1).fold(0.0, f64::max), 52 + 30 * bars.len());
         let mut svg = format!(
             "<svg xmlns='http://www.w3.org/2000/svg' width='760' height='{height}' font-family='sans-serif' font-size='14'>\n\
              <rect width='100%' height='100%' fill='white'/>\n\
@@ -50,7 +57,9 @@ impl<const N: usize> Table<N> {
                 svg,
                 "<text x='280' y='{0}' text-anchor='end'>{name}</text><rect x='290' y='{y}' width='{width}' height='20' fill='{colour}'/>\
                  <text x='{1}' y='{0}'>{2}</text>",
-                y + 15, width + 298.0, number(*value)
+                y + 15,
+                width + 298.0,
+                number(*value)
             );
         }
         svg + "</svg>\n"

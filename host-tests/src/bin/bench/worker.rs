@@ -17,19 +17,28 @@ const NONE: f64 = f64::NAN;
 pub fn deliveries(bench: &Bench, postgres: bool) {
     let (count, payload) = (100_000 / bench.args.shrink, padded(&json!({ "n": 1 }), 1000));
     let load = Load::new([Site::delivery(INBOX, 1000)]);
-    let mut table = Table::new(if postgres { "PostgreSQL, 1 kB" } else { "SQLite, 1 kB" }, ["a second", "peak MB"]);
+    let mut table = Table::new(
+        if postgres { "PostgreSQL, 1 kB" } else { "SQLite, 1 kB" },
+        ["a second", "peak MB"],
+    );
     let mut latency = Table::new("when idle", ["p50 ms", "worst ms"]);
     for _ in 0..bench.args.rounds {
         let (site, sink) = prepare(bench, postgres);
         let server = site.serve(&[]);
-        table.add(&format!("`serve` accepts {count}"), [accepted(&load.counting(count), &server).rate(), NONE]);
+        table.add(
+            &format!("`serve` accepts {count}"),
+            [accepted(&load.counting(count), &server).rate(), NONE],
+        );
         table.add("`work` drains that backlog to a URL", drain(&site, &sink, count));
         assert!(site.count("processed") == count && site.files("inbox").is_empty());
 
         let (site, sink) = prepare(bench, postgres);
         let (server, _worker, start) = (site.serve(&[]), site.work(), Instant::now());
         accepted(&load.counting(count / 5), &server);
-        table.add("accepted through to a URL, both running", [arrive(&sink, count / 5, start), NONE]);
+        table.add(
+            "accepted through to a URL, both running",
+            [arrive(&sink, count / 5, start), NONE],
+        );
         latency.add("from the answer to the handler", idle_latency(&server, &sink));
 
         let (site, sink) = prepare(bench, postgres);
@@ -47,16 +56,24 @@ pub fn deliveries(bench: &Bench, postgres: bool) {
         let (site, sink) = prepare(bench, postgres);
         add_endpoints(&site, &sink, "thing", count / 10);
         site.emit_many("thing", 1, &payload);
-        table.add(&format!("outbox, one event to {} endpoints", count / 10), drain(&site, &sink, count / 10));
+        table.add(
+            &format!("outbox, one event to {} endpoints", count / 10),
+            drain(&site, &sink, count / 10),
+        );
 
         if !postgres {
             let (site, sink) = prepare(bench, false);
-            let (qhook, count, start) = (peers::qhook(&site, Some(&sink.url("/"))), count / 20, Instant::now());
+            let (qhook, count, start) =
+                (peers::qhook(&site, Some(&sink.url("/"))), count / 20, Instant::now());
             accepted(&load.counting(count), &qhook);
             table.add("qhook, accepted through to a URL", [arrive(&sink, count, start), NONE]);
-            let (emit, start) = (peers::qhook_endpoint(&qhook, &sink.url("/"), &payload), Instant::now());
+            let (emit, start) =
+                (peers::qhook_endpoint(&qhook, &sink.url("/"), &payload), Instant::now());
             accepted(&Load::new([emit]).counting(count), &qhook);
-            table.add("qhook, outbound to one endpoint", [arrive(&sink, 2 * count, start) / 2.0, NONE]);
+            table.add(
+                "qhook, outbound to one endpoint",
+                [arrive(&sink, 2 * count, start) / 2.0, NONE],
+            );
         }
     }
     table.print();
@@ -65,34 +82,68 @@ pub fn deliveries(bench: &Bench, postgres: bool) {
 
 pub fn commands(bench: &Bench) {
     let count = 1_000_000 / bench.args.shrink;
-    let mut table = Table::new("milliseconds", ["SQLite, one message", "SQLite, large", "PostgreSQL, one message", "PostgreSQL, large"]);
-    let ledgers = [(false, 1), (false, count), (true, 1), (true, count)].map(|(postgres, count)| {
-        let (site, sink) = prepare(bench, postgres);
-        let lines: String = (0..count).map(|n| format!("{{\"event_id\":\"evt_{n}\",\"event_type\":\"thing\",\"payload\":{{}}}}\n")).collect();
-        let took = time(&site, "ingest --source hub", &lines);
-        // Standing in for a worker that has got through all but the last hundredth.
-        let done = count - count / 100;
-        site.sql(&format!("UPDATE switchboard_messages SET state = 'processed' WHERE id <= {done}"));
-        site.sql(&format!("UPDATE switchboard_deliveries SET state = 'processed' WHERE message_id <= {done}"));
-        if postgres {
-            site.sql("VACUUM ANALYZE");
-        }
-        add_endpoints(&site, &sink, "thing", 1);
-        (site, took)
-    });
-    table.add(&format!("`ingest` of all ({count} when large)"), ledgers.each_ref().map(|(_, took)| *took));
+    let mut table = Table::new(
+        "milliseconds",
+        ["SQLite, one message", "SQLite, large", "PostgreSQL, one message", "PostgreSQL, large"],
+    );
+    let ledgers =
+        [(false, 1), (false, count), (true, 1), (true, count)].map(|(postgres, count)| {
+            let (site, sink) = prepare(bench, postgres);
+            let lines: String = (0..count)
+                .map(|n| {
+                    format!(
+                        "{{\"event_id\":\"evt_{n}\",\"event_type\":\"thing\",\"payload\":{{}}}}\n"
+                    )
+                })
+                .collect();
+            let took = time(&site, "ingest --source hub", &lines);
+            // Standing in for a worker that has got through all but the last hundredth.
+            let done = count - count / 100;
+            site.sql(&format!(
+                "UPDATE switchboard_messages SET state = 'processed' WHERE id <= {done}"
+            ));
+            site.sql(&format!(
+                "UPDATE switchboard_deliveries SET state = 'processed' WHERE message_id <= {done}"
+            ));
+            if postgres {
+                site.sql("VACUUM ANALYZE");
+            }
+            add_endpoints(&site, &sink, "thing", 1);
+            (site, took)
+        });
+    table.add(
+        &format!("`ingest` of all ({count} when large)"),
+        ledgers.each_ref().map(|(_, took)| *took),
+    );
     let commands = [
-        "list", "list --state processed", "list --state failed", "list --source hub", "list --source other", "list --event evt_0",
-        "list --tenant nobody", "show 1", "status", "replay", "emit thing", "endpoint deliveries 1", "doctor",
+        "list",
+        "list --state processed",
+        "list --state failed",
+        "list --source hub",
+        "list --source other",
+        "list --event evt_0",
+        "list --tenant nobody",
+        "show 1",
+        "status",
+        "replay",
+        "emit thing",
+        "endpoint deliveries 1",
+        "doctor",
     ];
-    for command in commands.iter().flat_map(|command| std::iter::repeat_n(command, bench.args.rounds)) {
-        table.add(&format!("`{command}`"), ledgers.each_ref().map(|(site, _)| time(site, command, "{}")));
+    for command in
+        commands.iter().flat_map(|command| std::iter::repeat_n(command, bench.args.rounds))
+    {
+        table.add(
+            &format!("`{command}`"),
+            ledgers.each_ref().map(|(site, _)| time(site, command, "{}")),
+        );
     }
     table.print();
 }
 
 fn time(site: &Site, command: &str, input: &str) -> f64 {
-    let (mut program, start) = (site.command(&command.split(' ').collect::<Vec<_>>(), input), Instant::now());
+    let (mut program, start) =
+        (site.command(&command.split(' ').collect::<Vec<_>>(), input), Instant::now());
     let ran = program.output().expect("it starts");
     // With work waiting and no worker, `status` is right to fail.
     assert!(ran.status.success() || (command == "status" && !ran.stdout.is_empty()), "{ran:?}");
@@ -101,15 +152,21 @@ fn time(site: &Site, command: &str, input: &str) -> f64 {
 
 fn prepare(bench: &Bench, postgres: bool) -> (std::rc::Rc<Site>, Sink) {
     let (site, sink) = (bench.site(postgres), Sink::counting(Respond::Status(200)));
-    let handler = format!("[[handler]]\nname = 'post'\nsource = 'hub'\nurl = '{}'\nsecret_file = 'handler.secret'", sink.url("/"));
-    site.configure(&format!("shutdown_grace = '1s'\n[outbox]\nallowed_hosts = ['127.0.0.1']\n{handler}"));
+    let handler = format!(
+        "[[handler]]\nname = 'post'\nsource = 'hub'\nurl = '{}'\nsecret_file = 'handler.secret'",
+        sink.url("/")
+    );
+    site.configure(&format!(
+        "shutdown_grace = '1s'\n[outbox]\nallowed_hosts = ['127.0.0.1']\n{handler}"
+    ));
     (site, sink)
 }
 
 fn add_endpoints(site: &Site, sink: &Sink, event_type: &str, count: usize) {
     let config = site.config();
     block_on(async {
-        let stored = Stored::open(&Ledger::open(&config).await?, Key::load(&config.key_file)?).await?;
+        let stored =
+            Stored::open(&Ledger::open(&config).await?, Key::load(&config.key_file)?).await?;
         for n in 0..count {
             stored.add(&sink.url(&format!("/{n}")), &[event_type.into()], None, None).await?;
         }
@@ -130,7 +187,11 @@ fn drain(site: &Site, sink: &Sink, count: usize) -> [f64; 2] {
 
 fn arrive(sink: &Sink, count: usize, start: Instant) -> f64 {
     while sink.count() < count {
-        assert!(start.elapsed() < Duration::from_secs(900), "only {} of {count} arrived", sink.count());
+        assert!(
+            start.elapsed() < Duration::from_secs(900),
+            "only {} of {count} arrived",
+            sink.count()
+        );
         std::thread::sleep(Duration::from_millis(2));
     }
     count as f64 / start.elapsed().as_secs_f64()

@@ -6,7 +6,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use rustix::process::Signal;
-use switchboard_host_tests::rig::{Disk, Load, Process, Respond, Server, Sink, Site, output, wait_until};
+use switchboard_host_tests::rig::{
+    Disk, Load, Process, Respond, Server, Sink, Site, output, wait_until,
+};
 
 use crate::{INBOX, configure, ledger_ids};
 
@@ -25,10 +27,18 @@ pub fn power_cuts(count: usize) {
     let has_xfs = fs::read_to_string("/proc/filesystems").is_ok_and(|all| all.contains("xfs"));
     let kinds = if has_xfs { &["mkfs.ext4", "mkfs.xfs"][..] } else { &["mkfs.ext4"] };
     for mkfs in kinds {
-        let cuts = [Cut::UnderLoad, Cut::AfterLoneRequest, Cut::WithWorker].into_iter().cycle().take(count / kinds.len());
-        let (acknowledged, lost) = cuts.map(|cut| power_cut(mkfs, cut)).fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
+        let cuts = [Cut::UnderLoad, Cut::AfterLoneRequest, Cut::WithWorker]
+            .into_iter()
+            .cycle()
+            .take(count / kinds.len());
+        let (acknowledged, lost) = cuts
+            .map(|cut| power_cut(mkfs, cut))
+            .fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
         let (_, control) = power_cut(mkfs, Cut::WithoutDirectorySync);
-        println!("{mkfs}: {} power cuts, {acknowledged} acknowledged, {lost} lost; without the directory sync, {control} lost", count / kinds.len());
+        println!(
+            "{mkfs}: {} power cuts, {acknowledged} acknowledged, {lost} lost; without the directory sync, {control} lost",
+            count / kinds.len()
+        );
         assert_eq!((lost, control), (0, 1));
     }
     if !has_xfs {
@@ -44,19 +54,26 @@ fn power_cut(mkfs: &str, cut: Cut) -> (usize, usize) {
     site.run(&["migrate"], "");
     rustix::fs::syncfs(fs::File::open(disk.path()).expect("the disk")).expect("a sync");
     let (mut server, mut worker) = (site.serve(&[]), (cut == Cut::WithWorker).then(|| site.work()));
-    let (addr, load) = (server.peer.addr(), Load::new([INBOX, "/webhook"].map(|path| Site::delivery(path, 3000))).on(16));
+    let (addr, load) = (
+        server.peer.addr(),
+        Load::new([INBOX, "/webhook"].map(|path| Site::delivery(path, 3000))).on(16),
+    );
 
     let lone = matches!(cut, Cut::AfterLoneRequest | Cut::WithoutDirectorySync);
- let (acknowledged, copy) = std::thread::scope(|scope| {
-        
+    let (acknowledged, copy) = std::thread::scope(|scope| {
         let inbox = site.path(".switchboard/inbox").display().to_string();
-        let _tracer = (cut == Cut::WithoutDirectorySync).then(|| inject(&server, &["-P", &inbox, "-e", "inject=fsync:retval=0"]));
-        let sending = scope.spawn(|| if lone { load.counting(1) } else { load.lasting(5.0) }.run(&addr));
+        let _tracer = (cut == Cut::WithoutDirectorySync)
+            .then(|| inject(&server, &["-P", &inbox, "-e", "inject=fsync:retval=0"]));
+        let sending =
+            scope.spawn(|| if lone { load.counting(1) } else { load.lasting(5.0) }.run(&addr));
         match lone {
             true => wait_until("it is answered", || sending.is_finished()),
             false => std::thread::sleep(Duration::from_millis(fastrand::u64(50..400))),
         }
-        worker.iter_mut().chain([&mut server.process]).for_each(|process| process.signal(Signal::STOP));
+        worker
+            .iter_mut()
+            .chain([&mut server.process])
+            .for_each(|process| process.signal(Signal::STOP));
         // A call that is already in the kernel runs to its end.
         std::thread::sleep(Duration::from_millis(150));
         let copy = disk.after_power_cut();
@@ -77,46 +94,77 @@ fn power_cut(mkfs: &str, cut: Cut) -> (usize, usize) {
 }
 
 pub fn full() {
-    for (what, mkfs, filler) in [("bytes", "mkfs.ext4 -m 0 -N 8000", 1 << 16), ("inodes", "mkfs.ext4 -m 0 -N 1000", 0)] {
+    for (what, mkfs, filler) in
+        [("bytes", "mkfs.ext4 -m 0 -N 8000", 1 << 16), ("inodes", "mkfs.ext4 -m 0 -N 1000", 0)]
+    {
         let (disk, sink) = (Disk::new(mkfs, 64), Sink::counting(Respond::Status(200)));
         let site = Site::new(None, &disk.path());
         configure(&site, &sink);
         let (server, mut worker) = (site.serve(&[]), site.work());
         fs::create_dir(site.path("filler")).expect("a directory");
-        let fill = |n: usize| fs::File::create(site.path(&format!("filler/{n}")))?.write_all(&vec![1; filler]);
+        let fill = |n: usize| {
+            fs::File::create(site.path(&format!("filler/{n}")))?.write_all(&vec![1; filler])
+        };
         let files = (0..).take_while(|&n| fill(n).is_ok()).count();
         // A little room, so that the disk fills in the middle of the load.
-        (files - 20..files).for_each(|n| fs::remove_file(site.path(&format!("filler/{n}"))).expect("a filler"));
+        (files - 20..files)
+            .for_each(|n| fs::remove_file(site.path(&format!("filler/{n}"))).expect("a filler"));
 
         let load = Load::new([Site::delivery(INBOX, 24_000)]).on(16);
         let during = load.lasting(3.0).run(&server.peer.addr());
-        assert!(during.refused > 0 && during.broken == 0 && server.process.log().contains(r#""status":500"#));
+        assert!(
+            during.refused > 0
+                && during.broken == 0
+                && server.process.log().contains(r#""status":500"#)
+        );
         fs::remove_dir_all(site.path("filler")).expect("the filler goes");
         let after = load.counting(200).run(&server.peer.addr());
         assert_eq!(after.acknowledged.len(), 200);
-        wait_until("the worker catches up", || site.files("inbox").is_empty() && site.count("pending") == 0);
+        wait_until("the worker catches up", || {
+            site.files("inbox").is_empty() && site.count("pending") == 0
+        });
         let kept = ledger_ids(&site);
-        assert!(worker.is_running() && during.acknowledged.iter().chain(&after.acknowledged).all(|id| kept.contains(&id.to_string())));
-        println!("out of {what}: {} answers of 500, then recovery with no restart; {} acknowledged, 0 lost", during.refused, during.acknowledged.len() + 200);
+        assert!(
+            worker.is_running()
+                && during
+                    .acknowledged
+                    .iter()
+                    .chain(&after.acknowledged)
+                    .all(|id| kept.contains(&id.to_string()))
+        );
+        println!(
+            "out of {what}: {} answers of 500, then recovery with no restart; {} acknowledged, 0 lost",
+            during.refused,
+            during.acknowledged.len() + 200
+        );
     }
 }
 
 pub fn failed_sync() {
     let site = Site::sqlite();
-    let (server, load) = (site.serve(&[]), Load::new([Site::delivery("/webhook", 3000)]).counting(500));
+    let (server, load) =
+        (site.serve(&[]), Load::new([Site::delivery("/webhook", 3000)]).counting(500));
     let mut tracer = inject(&server, &["-e", "inject=fsync,syncfs:error=EIO"]);
     let failing = load.run(&server.peer.addr());
     tracer.stop();
     let syncs = tracer.log().matches("INJECTED").count();
-    assert!(failing.refused == 500 && syncs < 500 && site.files("queue").is_empty(), "{syncs} syncs, {} refused", failing.refused);
+    assert!(
+        failing.refused == 500 && syncs < 500 && site.files("queue").is_empty(),
+        "{syncs} syncs, {} refused",
+        failing.refused
+    );
     assert_eq!(load.run(&server.peer.addr()).acknowledged.len(), 500);
-    println!("{syncs} failed syncs refused all 500 requests that shared them; the next 500 were stored");
+    println!(
+        "{syncs} failed syncs refused all 500 requests that shared them; the next 500 were stored"
+    );
 }
 
 /// Changes what our own server's syncs do, until the result is dropped.
 fn inject(server: &Server, how: &[&str]) -> Process {
     let mut strace = Command::new("strace");
-    strace.args(["-f", "-e", "trace=fsync,syncfs", "-p", &server.process.id().to_string()]).args(how);
+    strace
+        .args(["-f", "-e", "trace=fsync,syncfs", "-p", &server.process.id().to_string()])
+        .args(how);
     let mut tracer = Process::start(&mut strace);
     tracer.wait_for("attached");
     tracer

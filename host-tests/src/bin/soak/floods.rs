@@ -13,7 +13,8 @@ pub fn run() {
     let site = Site::sqlite();
     let server = site.serve(&[]);
     let (addr, start) = (server.peer.addr(), Instant::now());
-    let forged = Load::new([signer::github("not the secret", "pull_request", vec![b' '; 25_000_000])]);
+    let forged =
+        Load::new([signer::github("not the secret", "pull_request", vec![b' '; 25_000_000])]);
 
     let (forged, worst, honest) = std::thread::scope(|scope| {
         let flood = scope.spawn(|| forged.on(500).lasting(TIME.as_secs_f64()).run(&addr));
@@ -24,7 +25,10 @@ pub fn run() {
         });
         let (mut worst, mut honest) = (Duration::ZERO, 0);
         while start.elapsed() < TIME {
-            let (request, sent) = (Site::delivery("/webhook", if honest % 5 == 0 { 200_000 } else { 24_000 }), Instant::now());
+            let (request, sent) = (
+                Site::delivery("/webhook", if honest % 5 == 0 { 200_000 } else { 24_000 }),
+                Instant::now(),
+            );
             assert_eq!(server.send(&request).status, 202);
             (worst, honest) = (worst.max(sent.elapsed()), honest + 1);
             std::thread::sleep(Duration::from_millis(50));
@@ -34,7 +38,9 @@ pub fn run() {
     let peak = server.process.megabytes("VmHWM");
     println!(
         "500 forgers of 25 MB ({} refused, {} dropped) and 5000 slow clients: peak {peak:.0} MB; the slowest of {honest} honest deliveries took {} ms",
-        forged.refused, forged.broken, worst.as_millis()
+        forged.refused,
+        forged.broken,
+        worst.as_millis()
     );
     assert!(forged.acknowledged.is_empty() && site.files("queue").len() == honest);
     assert!(peak < 512.0 && worst < Duration::from_secs(1));
@@ -43,7 +49,11 @@ pub fn run() {
 /// A third stay silent, a third drip headers, and a third drip a body after most of its allowance.
 fn slow_clients(addr: &str, start: Instant) {
     let head = "POST /webhook HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: 900000\r\n";
-    let openings = [String::new(), format!("{head}X-Slow: {}", "x".repeat(20_000)), format!("{head}\r\n{}", " ".repeat(60_000))];
+    let openings = [
+        String::new(),
+        format!("{head}X-Slow: {}", "x".repeat(20_000)),
+        format!("{head}\r\n{}", " ".repeat(60_000)),
+    ];
     let connect = |n: usize| {
         let mut stream = TcpStream::connect(addr).expect("a connection");
         stream.set_nonblocking(true).expect("a socket");
@@ -53,7 +63,8 @@ fn slow_clients(addr: &str, start: Instant) {
     let mut streams: Vec<_> = (0..5000).map(connect).collect();
     while start.elapsed() < TIME {
         for (n, stream) in streams.iter_mut().enumerate().filter(|(n, _)| n % 3 != 0) {
-            if stream.write(b"x").is_err_and(|error| error.kind() != std::io::ErrorKind::WouldBlock) {
+            if stream.write(b"x").is_err_and(|error| error.kind() != std::io::ErrorKind::WouldBlock)
+            {
                 *stream = connect(n);
             }
         }

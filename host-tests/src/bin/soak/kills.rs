@@ -10,11 +10,17 @@ use switchboard_host_tests::wire::Peer;
 use crate::{INBOX, configure, ledger_ids};
 
 pub fn run(kills: usize) {
-    let (site, sink, addr, done) = (Site::sqlite(), Sink::ok(), free_addr(), AtomicBool::new(false));
+    let (site, sink, addr, done) =
+        (Site::sqlite(), Sink::ok(), free_addr(), AtomicBool::new(false));
     configure(&site, &sink);
-    let start = |which: usize| Process::start(&mut site.command([&["serve", "--addr", &addr][..], &["work"]][which], ""));
+    let start = |which: usize| {
+        Process::start(&mut site.command([&["serve", "--addr", &addr][..], &["work"]][which], ""))
+    };
     let mut processes = [start(0), start(1)];
-    let (peer, deadline) = (Peer::new(&format!("http://{addr}"), None).expect("an address"), Instant::now() + Duration::from_mins(30));
+    let (peer, deadline) = (
+        Peer::new(&format!("http://{addr}"), None).expect("an address"),
+        Instant::now() + Duration::from_mins(30),
+    );
 
     let send = |path| {
         let mut sent = Vec::new();
@@ -30,7 +36,8 @@ pub fn run(kills: usize) {
         sent
     };
     let sent: Vec<_> = std::thread::scope(|scope| {
-        let senders = [INBOX, INBOX, INBOX, INBOX, INBOX, "/webhook"].map(|path| scope.spawn(move || send(path)));
+        let senders = [INBOX, INBOX, INBOX, INBOX, INBOX, "/webhook"]
+            .map(|path| scope.spawn(move || send(path)));
         for kill in 0..kills {
             std::thread::sleep(Duration::from_millis(fastrand::u64(20..130)));
             processes[kill % 2].signal(rustix::process::Signal::KILL);
@@ -41,9 +48,26 @@ pub fn run(kills: usize) {
         senders.into_iter().flat_map(|sender| sender.join().expect("a sender")).collect()
     });
 
-    wait_until("the worker catches up", || site.files("inbox").is_empty() && site.files("queue").is_empty() && site.count("pending") == 0);
-    assert!(ledger_ids(&site) == sent.iter().map(|(id, _)| id.clone()).collect(), "the ledger differs from what was acknowledged");
-    let handled: HashSet<_> = sink.received().iter().filter_map(|one| one.json()["event_id"].as_str().map(String::from)).collect();
-    assert!(sent.iter().all(|(id, path)| *path != INBOX || handled.contains(id)), "a message never reached its handler");
-    println!("{kills} kills: {} events acknowledged, each in the ledger once, and every message handled", sent.len());
+    wait_until("the worker catches up", || {
+        site.files("inbox").is_empty()
+            && site.files("queue").is_empty()
+            && site.count("pending") == 0
+    });
+    assert!(
+        ledger_ids(&site) == sent.iter().map(|(id, _)| id.clone()).collect(),
+        "the ledger differs from what was acknowledged"
+    );
+    let handled: HashSet<_> = sink
+        .received()
+        .iter()
+        .filter_map(|one| one.json()["event_id"].as_str().map(String::from))
+        .collect();
+    assert!(
+        sent.iter().all(|(id, path)| *path != INBOX || handled.contains(id)),
+        "a message never reached its handler"
+    );
+    println!(
+        "{kills} kills: {} events acknowledged, each in the ledger once, and every message handled",
+        sent.len()
+    );
 }

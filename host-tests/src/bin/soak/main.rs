@@ -35,7 +35,9 @@ enum Suite {
 
 fn main() {
     let Args { suites, shrink } = Args::parse();
-    for suite in Suite::value_variants().iter().filter(|suite| suites.is_empty() || suites.contains(suite)) {
+    for suite in
+        Suite::value_variants().iter().filter(|suite| suites.is_empty() || suites.contains(suite))
+    {
         match suite {
             Suite::PowerCuts => disks::power_cuts(100 / shrink),
             Suite::FullDisk => disks::full(),
@@ -49,14 +51,27 @@ fn main() {
 
 /// Adds the source `hub`, and sends its messages, the jobs and the outbox to `sink`.
 fn configure(site: &Site, sink: &Sink) {
-    let handler = |source| format!("[[handler]]\nname = '{source}'\nsource = '{source}'\nurl = '{}'\nunsigned = true\n", sink.url("/"));
+    let handler = |source| {
+        format!(
+            "[[handler]]\nname = '{source}'\nsource = '{source}'\nurl = '{}'\nunsigned = true\n",
+            sink.url("/")
+        )
+    };
     site.source("hub", "github");
-    site.configure(&format!("lease = '2s'\n[outbox]\nallowed_hosts = ['127.0.0.1']\n{}{}", handler("hub"), handler("previews")));
+    site.configure(&format!(
+        "lease = '2s'\n[outbox]\nallowed_hosts = ['127.0.0.1']\n{}{}",
+        handler("hub"),
+        handler("previews")
+    ));
 }
 
 /// Every event id in the ledger, each of which must be there once.
 fn ledger_ids(site: &Site) -> HashSet<String> {
-    let ids: Vec<String> = block_on(sqlx::query_scalar("SELECT event_id FROM switchboard_messages").fetch_all(&mut site.connect())).expect("ids");
+    let ids: Vec<String> = block_on(
+        sqlx::query_scalar("SELECT event_id FROM switchboard_messages")
+            .fetch_all(&mut site.connect()),
+    )
+    .expect("ids");
     let distinct: HashSet<_> = ids.iter().cloned().collect();
     assert_eq!(distinct.len(), ids.len(), "an event is in the ledger twice");
     distinct

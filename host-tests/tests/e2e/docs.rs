@@ -1,0 +1,83 @@
+//! Runs the manual. On each page, in order, an `sh` block is run, and a `toml` block whose first
+//! line names a file is added to that file. Blocks marked `console` keep running or need more than
+//! a test has, and are left alone.
+
+use std::path::{Path, PathBuf};
+
+use switchboard_host_tests::rig::{Site, built, output, repository};
+
+fn pages() -> Vec<PathBuf> {
+    let markdown = |directory: PathBuf| {
+        directory
+            .read_dir()
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+            .filter(|path| path.extension().is_some_and(|kind| kind == "md"))
+    };
+    markdown(repository().into()).chain(markdown(repository().join("docs"))).collect()
+}
+
+fn run_page(page: &Path) -> usize {
+    let text = std::fs::read_to_string(page).unwrap();
+    let blocks = text.split("\n```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
+    let blocks: Vec<_> = blocks
+        .filter(|(kind, body)| *kind == "sh" || (*kind == "toml" && body.starts_with("# ")))
+        .collect();
+    if blocks.is_empty() {
+        return 0;
+    }
+    let site = Site::sqlite();
+    let server = site.serve(&[]);
+    std::os::unix::fs::symlink(repository().join("examples"), site.path("examples")).unwrap();
+    // The pages assume a receiver on the default port. Here it has one of its own.
+    std::fs::create_dir(site.path("dist")).unwrap();
+    let (real, url) = (built("switchboard"), server.url());
+    site.write(
+        "dist/switchboard",
+        &format!(
+            "#!/bin/sh\n[ \"$1\" != send ] || set -- \"$@\" --url {url}\nexec {real:?} \"$@\""
+        ),
+    );
+    for (kind, body) in &blocks {
+        if *kind == "sh" {
+            let path =
+                format!("{}:{}", site.path("dist").display(), std::env::var("PATH").unwrap());
+            output(
+                site.program(
+                    "bash",
+                    &["-euo", "pipefail", "-c", &body.replace("http://127.0.0.1:8080", &url)],
+                )
+                .env("PATH", path),
+            );
+        } else {
+            let file = body.split_whitespace().nth(1).unwrap();
+            site.write(file, &format!("{}\n{body}\n", site.read(file)));
+            site.config();
+        }
+    }
+    blocks.len()
+}
+
+#[test]
+fn the_commands_in_the_manual_work() {
+    assert!(pages().iter().map(|page| run_page(page)).sum::<usize>() > 15);
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_every_preset_is_listed() {
+    for page in pages() {
+        let text = std::fs::read_to_string(&page).unwrap();
+        for link in text
+            .split("](")
+            .skip(1)
+            .filter_map(|rest| rest.split([')', '#']).next())
+            .filter(|link| !link.contains("://"))
+        {
+            assert!(page.with_file_name(link).exists(), "{}: {link}", page.display());
+        }
+    }
+    let sources = std::fs::read_to_string(repository().join("docs/sources.md")).unwrap();
+    switchboard_api::verify::PRESETS
+        .iter()
+        .for_each(|(name, _)| crate::support::assert_has(&sources, &format!("| `{name}` |")));
+}
