@@ -1,7 +1,7 @@
 //! No spelling of a URL gets a private address past the guard. Nothing is resolved or connected to.
 #![no_main]
 
-#[expect(dead_code, reason = "the system's resolver is never used here")]
+#[allow(dead_code, reason = "the real resolver is never used here")]
 #[path = "../../crates/worker/src/send/guard.rs"]
 mod guard;
 

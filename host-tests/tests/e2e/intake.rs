@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
+use switchboard_host_tests::conformance::files_under;
 use switchboard_host_tests::rig::{Sink, Site, output, wait_until};
 
 use crate::support::{assert_has, handler, once, pull_request, states, url_handler};
@@ -126,11 +127,9 @@ fn links_in_place_of_directories_are_not_followed() {
     symlink(site.path("markers"), state.join("deliveries")).unwrap();
     once(&site);
     assert_eq!(states(&site), ["processed"; 2]);
-    assert_eq!(fs::read_dir(site.path("outside")).unwrap().count(), 1);
+    assert_eq!(files_under(&site.path("outside")).len(), 1);
     assert!(
-        switchboard_host_tests::conformance::files_under(&site.path("markers"))
-            .iter()
-            .all(|file| file.metadata().unwrap().len() > 1)
+        files_under(&site.path("markers")).iter().all(|file| file.metadata().unwrap().len() > 1)
     );
 }
 
