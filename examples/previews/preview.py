@@ -96,21 +96,40 @@ def check_out(job: Json, token: str, into: Path, log: IO[bytes]) -> None:
         git("checkout", "--quiet", "--detach", head["sha"])
 
 
-def build(command: list[str], checkout: Path, log: IO[bytes]) -> None:
+def build(command: list[str], seconds: float, checkout: Path, log: IO[bytes]) -> None:
     """Runs the pull request's code where it can reach no token, secret or other preview."""
     sandbox = ["bwrap", "--unshare-all", "--share-net", "--die-with-parent", "--new-session"]
     sandbox += ["--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
     sandbox += [word for path in VISIBLE for word in ("--ro-bind-try", path, path)]
     sandbox += ["--bind", str(checkout), "/build", "--chdir", "/build", "--"]
     env = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/tmp"}
-    subprocess.run(
-        sandbox + command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, check=True
-    )
+    # Through tail, so that endless output fills neither the disk nor memory.
+    keep_end = ["tail", "-c", f"{LOG_TAIL_BYTES}"]
+    with subprocess.Popen(keep_end, stdin=subprocess.PIPE, stdout=log) as tail:
+        subprocess.run(
+            sandbox + command,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=tail.stdin,
+            stderr=tail.stdin,
+            timeout=seconds,
+            check=True,
+        )
 
 
 def remove(directory: Path) -> None:
     if directory.exists():
+        # A build can leave directories that nobody may write. This follows no link.
+        subprocess.run(["chmod", "-R", "u+rwX", directory], check=True)
         shutil.rmtree(directory)
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, subprocess.TimeoutExpired):
+        return f"timed out after {error.timeout:.0f} seconds"
+    if isinstance(error, subprocess.CalledProcessError):
+        return f"exit code {error.returncode}"
+    return f"{error}"
 
 
 def deploy(args: argparse.Namespace, job: Json, github: Deployments) -> bool:
@@ -125,11 +144,10 @@ def deploy(args: argparse.Namespace, job: Json, github: Deployments) -> bool:
             check_out(job, github.token, fresh, log)
             github.report(deployment, "in_progress")
             if args.build:
-                build(args.build, fresh, log)
-        except (subprocess.CalledProcessError, OSError) as error:
+                build(args.build, args.timeout, fresh, log)
+        except (subprocess.SubprocessError, OSError) as error:
             log.seek(max(0, log.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
-            why = f"{error}" if isinstance(error, OSError) else f"exit code {error.returncode}"
-            tail = log.read().decode(errors="replace").splitlines() + [why]
+            tail = log.read().decode(errors="replace").splitlines() + [describe(error)]
             print(*tail, sep="\n")
             remove(fresh)
             github.report(deployment, "failure")
@@ -156,6 +174,7 @@ def main() -> int:
     parser.add_argument("--root", type=Path, required=True, help="where previews go")
     parser.add_argument("--url", required=True, help="such as https://{label}.example.com")
     parser.add_argument("--token-file", type=Path, required=True, help="holds a GitHub token")
+    parser.add_argument("--timeout", type=float, default=600, help="seconds that a build may take")
     parser.add_argument("--api", default="https://api.github.com")
     parser.add_argument("build", nargs="*", help="after --, a command to run in the checkout")
     args = parser.parse_args()

@@ -21,7 +21,7 @@ use crate::Failure;
 const FREE_BYTES: usize = 64 << 10;
 const MEDIUM_BYTES: usize = 1 << 20;
 const MEDIUM_BUDGET: usize = 48 << 20;
-const LARGE_BUDGET: usize = 100 << 20;
+const LARGE_BUDGET: usize = 80 << 20;
 /// How long an oversized body is read and dropped, so that its sender gets to see the 413.
 const LINGER: Duration = Duration::from_secs(5);
 

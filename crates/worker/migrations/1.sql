@@ -85,6 +85,8 @@ CREATE TABLE switchboard_endpoints (
   tenant TEXT NOT NULL,
   url TEXT NOT NULL,
   active BIGINT NOT NULL,
+  disabled_at BIGINT,
+  enabled_at BIGINT,
   key_fingerprint TEXT NOT NULL,
   secret TEXT NOT NULL,
   old_secret TEXT,

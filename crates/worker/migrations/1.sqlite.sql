@@ -1,4 +1,5 @@
 -- The application's own SQLite library runs this trigger, so it uses nothing recent.
+-- Drivers bind text as blobs and numbers too, so every value is cast.
 
 CREATE VIEW switchboard_now AS
   SELECT CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) AS ms;
@@ -12,7 +13,7 @@ BEGIN
       THEN RAISE(ABORT, 'switchboard_emit: tenant must be null or 1 to 255 characters')
     WHEN length(NEW.idempotency_key) NOT BETWEEN 1 AND 255
       THEN RAISE(ABORT, 'switchboard_emit: idempotency_key must be null or 1 to 255 characters')
-    WHEN length(NEW.event_id) NOT BETWEEN 1 AND 128 OR NEW.event_id GLOB '*[^A-Za-z0-9_-]*'
+    WHEN length(NEW.event_id) NOT BETWEEN 1 AND 128 OR CAST(NEW.event_id AS TEXT) GLOB '*[^A-Za-z0-9_-]*'
       THEN RAISE(ABORT, 'switchboard_emit: event_id must be null or 1 to 128 of A-Za-z0-9_-')
     WHEN length(CAST(NEW.payload AS BLOB)) > 10485760
       THEN RAISE(ABORT, 'switchboard_emit: payload is too large; the limit is 10 MiB')
@@ -42,10 +43,11 @@ BEGIN
 
   -- The UUIDv7 is made here so that a repeated key can be told the first id at once.
   INSERT INTO switchboard_staged (tenant, event_id, event_type, idempotency_key, emitted_at, size, payload)
-  SELECT coalesce(NEW.tenant, ''),
-    coalesce(NEW.event_id, printf('%08x-%04x-7%03x-%04x-%012x', ms >> 16, ms & 65535,
+  SELECT CAST(coalesce(NEW.tenant, '') AS TEXT),
+    coalesce(CAST(NEW.event_id AS TEXT), printf('%08x-%04x-7%03x-%04x-%012x', ms >> 16, ms & 65535,
       random() & 4095, (random() & 16383) | 32768, random() & 281474976710655)),
-    NEW.event_type, NEW.idempotency_key, ms, length(CAST(NEW.payload AS BLOB)), CAST(NEW.payload AS TEXT)
+    CAST(NEW.event_type AS TEXT), CAST(NEW.idempotency_key AS TEXT), ms,
+    length(CAST(NEW.payload AS BLOB)), CAST(NEW.payload AS TEXT)
   FROM switchboard_now;
 
   INSERT INTO switchboard_keys (tenant, idempotency_key, event_id, created_at, content)

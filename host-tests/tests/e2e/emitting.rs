@@ -102,8 +102,12 @@ fn bytes_that_sqlite_lets_through_block_nothing() {
     let sink = subscribed(&site);
     let insert = "INSERT INTO switchboard_emit (event_type, payload) VALUES ('thing', x'22ff22'), ('thing', '1')";
     block_on(sqlx::query(insert).execute(&mut site.connect())).unwrap();
+    let blobs = "INSERT INTO switchboard_emit (event_type, payload, idempotency_key, event_id)
+                 VALUES (CAST('thing' AS BLOB), x'32', x'6b', x'6964')";
+    (0..2).for_each(|_| site.sql(blobs));
     once(&site);
-    assert_eq!((states(&site), sink.count()), (vec!["failed".into(), "processed".into()], 1));
+    assert_eq!(states(&site), ["failed", "processed", "processed"]);
+    assert_eq!((sink.count(), &show(&site, 3)["event_id"]), (2, &json!("id")));
 }
 
 fn a_repeated_key_gives_the_first_id_within_its_window(site: Site) {
@@ -193,7 +197,12 @@ struct Own(String);
 impl Endpoints for Own {
     async fn subscribed(&self, _: &str, _: Option<&str>) -> Result<Vec<Subscriber>, BoxError> {
         Ok(["kept", "deleted"]
-            .map(|id| Subscriber { id: id.into(), url: self.0.clone(), since: Timestamp::MIN })
+            .map(|id| Subscriber {
+                id: id.into(),
+                url: self.0.clone(),
+                since: Timestamp::MIN,
+                paused: None,
+            })
             .into())
     }
 
@@ -201,7 +210,7 @@ impl Endpoints for Own {
         Ok(vec![Signer { id: "kept".into(), secrets: vec![Site::SECRET.into()] }])
     }
 
-    async fn disable(&self, _: &str) -> Result<(), BoxError> {
+    async fn disable(&self, _: &str, _: &str) -> Result<bool, BoxError> {
         Err("nothing answers 410".into())
     }
 }

@@ -14,6 +14,9 @@ on_both_databases!(
     each_kind_of_answer_has_its_rule,
     both_secrets_sign_for_a_day_and_neither_is_stored_or_shown,
     a_removed_or_disabled_endpoint_gets_no_attempt,
+    a_pause_drops_only_what_was_emitted_during_it,
+    a_410_from_an_old_url_does_not_disable_the_new_one,
+    large_bodies_that_hang_do_not_hold_up_a_smaller_one,
     hanging_endpoints_hold_up_neither_a_healthy_one_nor_each_other,
 );
 
@@ -201,6 +204,53 @@ fn a_removed_or_disabled_endpoint_gets_no_attempt(site: Site) {
     site.run(&["replay", "--outbox"], "");
     worker.after(0);
     assert_eq!((sink.count(), &*sink.received()[2].path), (3, "/disabled"));
+}
+
+fn a_pause_drops_only_what_was_emitted_during_it(site: Site) {
+    let sink = Sink::ok();
+    site.configure(LOOPBACK);
+    add_endpoint(&site, &sink.url("/"), &[]);
+    for (payload, then) in [("1", "disable"), ("2", "enable"), ("3", "enable")] {
+        site.run(&["emit", "thing"], payload);
+        site.run(&["endpoint", then, "1"], "");
+    }
+    once(&site);
+    assert_eq!(
+        sink.received().iter().map(|one| one.json()["data"].clone()).collect::<Vec<_>>(),
+        [1, 3]
+    );
+}
+
+fn a_410_from_an_old_url_does_not_disable_the_new_one(site: Site) {
+    let sink = Sink::new(|_| Respond::Status(410));
+    site.configure(LOOPBACK);
+    add_endpoint(&site, &sink.url("/old"), &[]);
+    site.run(&["emit", "thing"], "{}");
+    once(&site);
+    site.run(&["endpoint", "update", "1", "--url", &sink.url("/new")], "");
+    site.run(&["endpoint", "enable", "1"], "");
+    site.run(&["replay", "--outbox"], "");
+    once(&site);
+    assert_eq!(
+        (sink.count(), &site.json(&["endpoint", "list"], "")[0]["active"]),
+        (2, &json!(true))
+    );
+}
+
+fn large_bodies_that_hang_do_not_hold_up_a_smaller_one(site: Site) {
+    let (hanging, healthy) = (Sink::counting(Respond::Hang), Sink::ok());
+    site.configure(&format!("{LOOPBACK}timeout = '1h'"));
+    for (tenant, sink, bytes) in [
+        ("a", &hanging, 8 << 20),
+        ("b", &hanging, 8 << 20),
+        ("c", &hanging, 8 << 20),
+        ("d", &healthy, 40_000),
+    ] {
+        add_endpoint(&site, &sink.url("/"), &["--tenant", tenant]);
+        site.run(&["emit", "thing", "--tenant", tenant], &format!("\"{}\"", "x".repeat(bytes)));
+    }
+    let _worker = site.work();
+    wait_until("the healthy one has its event", || healthy.count() == 1 && hanging.count() == 2);
 }
 
 fn hanging_endpoints_hold_up_neither_a_healthy_one_nor_each_other(site: Site) {

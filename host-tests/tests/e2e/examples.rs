@@ -133,7 +133,7 @@ fn a_preview_is_built_reported_and_torn_down() {
         "(env; cat {} /proc/*/environ /proc/*/cmdline .git/config) > seen 2>&1; echo first > built",
         site.path("token").display()
     );
-    let (good, bad) = (commit(&snoop), commit("echo '``` @everyone it broke'; exit 1"));
+    let [good, bad, endless] = [&snoop, "echo '``` @everyone it broke'; exit 1", "yes"].map(commit);
 
     site.write("token", "the-token\n");
     site.write(
@@ -152,6 +152,8 @@ fn a_preview_is_built_reported_and_torn_down() {
         "https://{label}.example.com",
         "--token-file",
         "token",
+        "--timeout",
+        "5",
         "--api",
         api.url(""),
         "--",
@@ -214,7 +216,9 @@ fn a_preview_is_built_reported_and_torn_down() {
         "the last good preview stays up"
     );
 
-    assert_eq!(act("closed", &bad).0, "inactive inactive");
+    assert_has(text(&act("synchronize", &endless).1["body"]), "timed out after 5 seconds");
+
+    assert_eq!(act("closed", &bad).0, "inactive inactive inactive");
     assert_eq!(std::fs::read_dir(site.path("previews")).unwrap().count(), 0);
-    assert_eq!(states(&site), ["processed", "failed", "processed"]);
+    assert_eq!(states(&site), ["processed", "failed", "failed", "processed"]);
 }

@@ -130,6 +130,8 @@ fn status_fails_when_work_waits_and_nothing_consumes_it(site: Site) {
         (&status["counts"], &status["oldest_pending"]["id"]),
         (&json!([{ "source": "shop", "state": "pending", "count": 1 }]), &json!(1))
     );
+    site.sql("UPDATE switchboard_deliveries SET due_at = due_at - 120000");
+    assert_has(site.fail(&["status"], ""), "the program that has its Rust code");
     worker.stop();
     assert_has(site.fail(&["status"], ""), "work is due and no worker is running");
     site.configure("");

@@ -8,6 +8,7 @@ use switchboard_host_tests::rig::{
 };
 use switchboard_worker::sqlx;
 
+use crate::handlers::is_alive;
 use crate::support::{
     LOOPBACK, add_endpoint, handler, ingest, once, show, states, text, url_handler,
 };
@@ -74,7 +75,7 @@ fn sigterm_finishes_quick_work_and_hands_back_the_rest(site: Site) {
     site.write("quick.go", "");
     assert!(worker.wait().success());
     assert_eq!(states(&site), ["processed", "pending"]);
-    wait_until("the slow one is killed", || !crate::handlers::is_alive(&site.read("slow.pid")));
+    wait_until("the slow one is killed", || !is_alive(&site.read("slow.pid")));
 
     site.write("slow.go", "");
     once(&site);
@@ -85,11 +86,41 @@ fn sigterm_finishes_quick_work_and_hands_back_the_rest(site: Site) {
     );
 }
 
+/// Starts a worker on an ordered command that never ends, and returns the id of that command's child.
+fn stuck_on_a_command(site: &Site) -> (Process, String) {
+    let script =
+        "command = ['sh', '-c', 'sleep 600 & echo $! > pid; wait']\nordered = true\ntimeout = '1h'";
+    site.configure(&format!("lease = '3s'\n{}", handler("run", "shop", script)));
+    ingest(site, &["a-1"]);
+    let worker = site.work();
+    wait_until("it runs", || !site.read("pid").is_empty());
+    (worker, site.read("pid"))
+}
+
+#[test]
+fn a_command_does_not_outlive_a_killed_worker() {
+    let site = Site::sqlite();
+    let (worker, pid) = stuck_on_a_command(&site);
+    assert!(is_alive(&pid));
+    drop(worker);
+    wait_until("it has been killed too", || !is_alive(&pid));
+}
+
+#[test]
+fn ordered_work_stops_when_its_lease_cannot_be_renewed() {
+    let site = Site::sqlite();
+    let ((_worker, pid), mut other) = (stuck_on_a_command(&site), site.connect());
+    block_on(sqlx::raw_sql("BEGIN IMMEDIATE").execute(&mut other)).unwrap();
+    wait_until("it has been stopped", || !is_alive(&pid));
+    drop(other);
+    wait_until("it runs again", || site.read("pid") != pid);
+}
+
 fn a_long_handler_keeps_its_lease(site: Site) {
     let sink = Sink::new(|_| Respond::After(Duration::from_secs(7)));
-    site.configure(&format!("lease = '3s'\n{}", url_handler("shop", &sink, "")));
+    site.configure(&format!("lease = '3s'\n{}", url_handler("shop", &sink, "ordered = true")));
     let _workers = [site.work(), site.work()];
-    ingest(&site, &["a"]);
+    ingest(&site, &["a-1"]);
     wait_until("it is processed", || site.count("processed") == 1);
     assert_eq!(sink.count(), 1);
 }

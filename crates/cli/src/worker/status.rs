@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 use switchboard_api::store::{INBOX, QUEUE};
 use switchboard_worker::ledger::{ENDPOINT, Status};
-use switchboard_worker::{Backlog, Config, Ledger, REJECTED, StateDir, Timestamp};
+use switchboard_worker::{Action, Backlog, Config, Ledger, REJECTED, StateDir, Timestamp};
 
 use crate::output::{self, Output, time};
 use crate::place::Place;
@@ -65,15 +65,18 @@ impl Report {
         if status.due_since.is_some() && !worker_running {
             problems.push("work is due and no worker is running: start `switchboard work`".into());
         }
-        let known = |target: &&String| {
-            target.starts_with(ENDPOINT)
-                || config.handlers.iter().any(|handler| handler.name == **target)
-        };
-        for target in status.due_targets.iter().filter(|target| !known(target)) {
-            problems.push(format!(
-                "work is due for the handler `{target}`: put it back in {}",
-                config.path.display()
-            ));
+        let overdue = status
+            .due_since
+            .is_some_and(|since| now.duration_since(since).as_secs() > STUCK_SECONDS);
+        for target in status.due_targets.iter().filter(|target| !target.starts_with(ENDPOINT)) {
+            let fix = match config.handlers.iter().find(|handler| handler.name == *target) {
+                None => format!("put it back in {}", config.path.display()),
+                Some(handler) if overdue && matches!(handler.action, Action::Rust) => {
+                    "the program that has its Rust code is behind or not running".into()
+                }
+                Some(_) => continue,
+            };
+            problems.push(format!("work is due for the handler `{target}`: {fix}"));
         }
         let set_aside = dir.list(REJECTED, "").map_or(0, |names| names.len());
         Ok(Self { ledger: status, inbox, queue, set_aside, worker_running, problems })

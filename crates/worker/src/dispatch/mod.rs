@@ -37,7 +37,7 @@ pub(crate) struct Dispatcher {
     lease: i64,
     queues: Queues,
     attempts: JoinSet<Finished>,
-    running: HashMap<i64, (AbortHandle, Leased)>,
+    running: HashMap<i64, Running>,
     finished: Vec<Finished>,
     /// At most one exchange with the ledger.
     exchange: JoinSet<Exchange>,
@@ -49,6 +49,13 @@ pub(crate) struct Dispatcher {
     pause_until: Instant,
     take_over_from: Instant,
     stop_by: Option<Instant>,
+}
+
+struct Running {
+    attempt: AbortHandle,
+    delivery: Leased,
+    /// When its lease was taken or last renewed.
+    held_since: Instant,
 }
 
 enum Exchange {
@@ -115,10 +122,11 @@ impl Dispatcher {
     }
 
     fn start_attempts(&mut self) {
-        while let Some(task) = self.queues.next() {
+        while let Some((task, standing)) = self.queues.next() {
             let delivery = Leased { body: None, ..task.delivery.clone() };
-            let attempt = self.attempts.spawn(self.runner.clone().attempt(task));
-            self.running.insert(delivery.id, (attempt, delivery));
+            let held_since = task.leased_at;
+            let attempt = self.attempts.spawn(self.runner.clone().attempt(task, standing));
+            self.running.insert(delivery.id, Running { attempt, delivery, held_since });
         }
     }
 
@@ -134,11 +142,16 @@ impl Dispatcher {
     fn tick(&mut self) {
         let stale = self.queues.tick();
         self.hand_back(stale);
-        if self.stop_by.is_some_and(|deadline| Instant::now() >= deadline) {
-            for id in self.running.keys().copied().collect::<Vec<_>>() {
-                let cancelled = self.cancel(id);
-                self.hand_back(cancelled);
-            }
+        let out_of_time = self.stop_by.is_some_and(|deadline| Instant::now() >= deadline);
+        // Cut off from the ledger, we must stop ordered work before another worker can go past it.
+        let lease = self.context.config.lease.mul_f64(0.9);
+        let lapsed =
+            |one: &Running| one.delivery.lane.is_some() && one.held_since.elapsed() > lease;
+        let ending = self.running.values().filter(|one| out_of_time || lapsed(one));
+        for id in ending.map(|one| one.delivery.id).collect::<Vec<_>>() {
+            tracing::warn!(delivery = id, "stopped, to be run again");
+            let cancelled = self.cancel(id);
+            self.hand_back(cancelled);
         }
         self.eager = true;
     }
@@ -189,6 +202,7 @@ impl Dispatcher {
         Some(Round {
             lease: self.lease,
             now,
+            began: Instant::now(),
             until: [now + config.lease, now + config.outbox.lease],
             ordered: wants.iter().any(is_ordered)
                 || self.finished.iter().any(|done| done.delivery.lane.is_some()),
@@ -216,6 +230,9 @@ impl Dispatcher {
                 return Err(error);
             }
             Exchange::Round(round, Ok((result, mut tasks, unattempted))) => {
+                for id in &round.renew {
+                    self.running.entry(*id).and_modify(|one| one.held_since = round.began);
+                }
                 for id in result.lost {
                     if self.cancel(id).is_some() {
                         tracing::warn!(
@@ -269,7 +286,7 @@ impl Dispatcher {
 
     /// Stops a delivery that is running or waiting here.
     fn cancel(&mut self, id: i64) -> Option<Leased> {
-        let Some((attempt, delivery)) = self.running.remove(&id) else {
+        let Some(Running { attempt, delivery, .. }) = self.running.remove(&id) else {
             return self.queues.take_waiting(|task| task.delivery.id == id).pop();
         };
         attempt.abort();

@@ -31,11 +31,20 @@ pub(super) struct Queues {
     window_start: Instant,
 }
 
+/// What is known of a target.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Standing {
+    /// An endpoint that is new, or whose last attempt failed.
+    Unproven,
+    /// One whose last attempt succeeded.
+    Proven,
+    Handler,
+}
+
 struct Queue {
-    is_endpoint: bool,
+    standing: Standing,
     /// An endpoint's starts at one, doubles with each success and falls back after a failure.
     limit: usize,
-    proven: bool,
     leases_ahead: bool,
     hungry: bool,
     running: usize,
@@ -51,7 +60,7 @@ impl Queues {
         endpoint_concurrency: usize,
     ) -> Self {
         let queue = |handler: &HandlerConfig| Queue {
-            is_endpoint: false,
+            standing: Standing::Handler,
             limit: handler.concurrency,
             // A job is judged newest when it is leased, so it must start at once.
             leases_ahead: handler.source != switchboard_api::previews::SOURCE,
@@ -87,28 +96,28 @@ impl Queues {
         if self.hungry.is_empty() {
             return Vec::new();
         }
-        let (mut room, mut fresh) = ([ENDPOINT_SLOTS; 2], FRESH_SLOTS);
+        let (mut room, mut fresh) = ([ENDPOINT_SLOTS, ENDPOINT_SLOTS, usize::MAX], FRESH_SLOTS);
         let now = Instant::now();
-        for queue in self.targets.values().filter(|queue| queue.is_endpoint && queue.held() > 0) {
-            let room = &mut room[usize::from(queue.proven)];
+        for queue in self.targets.values().filter(|queue| queue.held() > 0) {
+            let room = &mut room[queue.standing as usize];
             // What a fast endpoint has leased ahead is about to finish, and keeps nobody out.
             *room = room.saturating_sub(queue.held().min(queue.limit));
-            fresh =
-                fresh.saturating_sub(usize::from(!queue.proven && now - queue.last_active < FRESH));
+            fresh = fresh.saturating_sub(usize::from(
+                queue.standing == Standing::Unproven && now - queue.last_active < FRESH,
+            ));
         }
-        room[0] = room[0].min(fresh);
+        let unproven = &mut room[Standing::Unproven as usize];
+        *unproven = fresh.min(*unproven);
 
         let mut wants = Vec::new();
         self.hungry.retain(|name| {
             let Some(queue) = self.targets.get_mut(name) else { return false };
             let count = queue.wanted();
-            let room = &mut room[usize::from(queue.proven)];
-            if count == 0 || (queue.is_endpoint && *room == 0) {
+            let room = &mut room[queue.standing as usize];
+            if count == 0 || *room == 0 {
                 return true;
             }
-            if queue.is_endpoint {
-                *room = room.saturating_sub(count.min(queue.limit));
-            }
+            *room = room.saturating_sub(count.min(queue.limit));
             (queue.hungry, queue.last_active) = (false, now);
             wants.push((name.clone(), count));
             false
@@ -133,14 +142,14 @@ impl Queues {
     }
 
     /// Something that may start now.
-    pub(super) fn next(&mut self) -> Option<Task> {
+    pub(super) fn next(&mut self) -> Option<(Task, Standing)> {
         while let Some(name) = self.startable.last() {
             let queue = self.targets.get_mut(name).filter(|queue| queue.running < queue.limit);
             if let Some(queue) = queue
                 && let Some(task) = queue.waiting.pop_front()
             {
                 queue.running += 1;
-                return Some(task);
+                return Some((task, queue.standing));
             }
             self.startable.pop();
         }
@@ -157,10 +166,10 @@ impl Queues {
         let Some(queue) = self.targets.get_mut(name) else { return (false, Vec::new()) };
         queue.pace[1] += 1;
         let mut unwanted = Vec::new();
-        if queue.is_endpoint {
-            queue.proven = done.verdict == Verdict::Succeeded;
-            queue.limit =
-                if queue.proven { self.endpoint_concurrency.min(queue.limit * 2) } else { 1 };
+        if queue.standing != Standing::Handler {
+            let proven = done.verdict == Verdict::Succeeded;
+            queue.standing = if proven { Standing::Proven } else { Standing::Unproven };
+            queue.limit = if proven { self.endpoint_concurrency.min(queue.limit * 2) } else { 1 };
             if matches!(done.verdict, Verdict::Gone(_)) {
                 unwanted.extend(queue.waiting.drain(..).map(|task| task.delivery));
             }
@@ -186,7 +195,7 @@ impl Queues {
         self.window_start = now;
         self.targets.retain(|_, queue| {
             queue.pace = [queue.pace[1], 0];
-            !queue.is_endpoint
+            queue.standing == Standing::Handler
                 || queue.hungry
                 || queue.held() > 0
                 || now - queue.last_active < MEMORY
@@ -215,9 +224,8 @@ impl Queues {
 impl Queue {
     fn endpoint() -> Self {
         Self {
-            is_endpoint: true,
+            standing: Standing::Unproven,
             limit: 1,
-            proven: false,
             leases_ahead: true,
             hungry: false,
             running: 0,

@@ -10,6 +10,7 @@ use futures_util::FutureExt;
 use sha2::{Digest, Sha256};
 
 use super::bodies::Bodies;
+use super::queues::Standing;
 use super::retry;
 use crate::ledger::{Attempt, ENDPOINT, Finished, Leased, Record, Verdict};
 use crate::send::{Client, Post, Reply, Resolver, command};
@@ -87,18 +88,24 @@ impl Runner {
         let found =
             found.inspect_err(|error| tracing::error!(%error, "cannot look up endpoints")).ok();
         let found = found.map(|all| {
-            all.into_iter().map(|one| (one.id, Arc::from(one.secrets))).collect::<HashMap<_, _>>()
+            all.into_iter()
+                .map(|one| (one.id, Arc::<[String]>::from(one.secrets)))
+                .collect::<HashMap<_, _>>()
         });
 
         let (mut tasks, mut ended, leased_at) = (Vec::new(), Vec::new(), Instant::now());
         for delivery in leased {
-            let secrets = match (delivery.target.strip_prefix(ENDPOINT), &found) {
-                (None, _) => Ok(Arc::default()),
-                (Some(id), Some(found)) => found
-                    .get(id)
-                    .cloned()
-                    .ok_or_else(|| Verdict::Failed("the endpoint was removed or disabled".into())),
-                (Some(_), None) => Err(Verdict::Again(self.context.now() + OUR_FAULT_WAIT)),
+            let found = delivery
+                .target
+                .strip_prefix(ENDPOINT)
+                .map(|id| found.as_ref().map(|all| all.get(id)));
+            let secrets = match found {
+                None => Ok(Arc::default()),
+                Some(Some(None)) => {
+                    Err(Verdict::Failed("the endpoint was removed or disabled".into()))
+                }
+                Some(Some(Some(secrets))) if !secrets.is_empty() => Ok(secrets.clone()),
+                Some(_) => Err(Verdict::Again(self.context.now() + OUR_FAULT_WAIT)),
             };
             match secrets {
                 Ok(secrets) => tasks.push(Task { delivery, leased_at, secrets }),
@@ -111,9 +118,10 @@ impl Runner {
     pub(super) async fn attempt(
         self: Arc<Self>,
         Task { mut delivery, secrets, .. }: Task,
+        standing: Standing,
     ) -> Finished {
         let context = &self.context;
-        let body = match self.bodies.get(&context.ledger, &mut delivery).await {
+        let body = match self.bodies.get(&context.ledger, &mut delivery, standing).await {
             Ok(body) => body,
             Err(error) => {
                 tracing::error!(%error, id = delivery.message.id, "cannot load the message");
@@ -210,8 +218,14 @@ impl Runner {
         let wait = match (self.handlers.get(target), target.strip_prefix(ENDPOINT)) {
             (Some(handler), _) => retry::handler_wait(&handler.config, tries),
             (None, Some(endpoint)) if reply.status == Some(410) => {
-                return match self.context.endpoints.disable(endpoint).await {
-                    Ok(()) => Verdict::Gone(error),
+                return match self
+                    .context
+                    .endpoints
+                    .disable(endpoint, delivery.url.as_deref().unwrap_or_default())
+                    .await
+                {
+                    Ok(true) => Verdict::Gone(error),
+                    Ok(false) => Verdict::Failed(error),
                     Err(stuck) => Verdict::Failed(format!(
                         "{error}, and the endpoint could not be disabled: {stuck}"
                     )),

@@ -18,6 +18,8 @@ pub(crate) struct Round {
     /// This worker's token.
     pub(crate) lease: i64,
     pub(crate) now: Timestamp,
+    /// The same moment by the steady clock.
+    pub(crate) began: std::time::Instant,
     /// When leases on handlers and on endpoints will end.
     pub(crate) until: [Timestamp; 2],
     /// Whether it may touch a lane.

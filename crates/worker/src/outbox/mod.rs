@@ -4,6 +4,8 @@ mod key;
 mod stage;
 mod stored;
 
+use std::ops::Range;
+
 use async_trait::async_trait;
 use jiff::Timestamp;
 use sqlx::{ColumnIndex, Database, Decode, Encode, Executor, IntoArguments, Type};
@@ -81,8 +83,9 @@ pub trait Endpoints: Send + Sync {
     /// The secrets of those endpoints among `ids` that still exist and are active.
     async fn find(&self, ids: &[&str], now: Timestamp) -> Result<Vec<Signer>, BoxError>;
 
-    /// Called when an endpoint answers 410.
-    async fn disable(&self, id: &str) -> Result<(), BoxError>;
+    /// Called when `url` answers 410. Disables the endpoint unless it has moved to another URL
+    /// since, and says whether it did.
+    async fn disable(&self, id: &str, url: &str) -> Result<bool, BoxError>;
 }
 
 /// An endpoint that wants a type of event.
@@ -94,6 +97,15 @@ pub struct Subscriber {
     pub url: String,
     /// It gets nothing that was emitted before this.
     pub since: Timestamp,
+    /// Nor what was emitted while it was last disabled.
+    pub paused: Option<Range<Timestamp>>,
+}
+
+impl Subscriber {
+    fn wants(&self, emitted_at: Timestamp) -> bool {
+        self.since <= emitted_at
+            && !self.paused.as_ref().is_some_and(|paused| paused.contains(&emitted_at))
+    }
 }
 
 /// What signs an endpoint's webhooks now.
@@ -101,6 +113,6 @@ pub struct Subscriber {
 pub struct Signer {
     /// The endpoint's id.
     pub id: String,
-    /// `whsec_` secrets; two during a rotation.
+    /// `whsec_` secrets; two during a rotation. With none, its deliveries wait.
     pub secrets: Vec<String>,
 }

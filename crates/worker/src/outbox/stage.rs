@@ -74,23 +74,24 @@ async fn read_batch(context: &Context) -> Result<Vec<(i64, NewMessage)>> {
     }));
 
     // As bytes, since SQLite lets an application store text that is not UTF-8.
-    let columns = ["tenant", "event_type", "payload"].map(|name| {
+    let columns = ["event_id", "tenant", "event_type", "payload"].map(|name| {
         ledger.dialect(format!("CAST({name} AS BLOB)"), format!("convert_to({name}, 'UTF8')"))
     });
     let query = format!(
-        "SELECT id, event_id, emitted_at, {} FROM switchboard_staged WHERE id IN (?) ORDER BY id",
+        "SELECT id, emitted_at, {} FROM switchboard_staged WHERE id IN (?) ORDER BY id",
         columns.join(", ")
     );
-    type Columns = (i64, String, i64, Vec<u8>, Vec<u8>, Vec<u8>);
+    type Columns = (i64, i64, Vec<u8>, Vec<u8>, Vec<u8>, Vec<u8>);
 
     let (mut batch, mut deliveries, mut subscribers) = (Vec::new(), 0, HashMap::new());
-    for (id, event_id, emitted_at, tenant, event_type, payload) in
+    for (id, emitted_at, event_id, tenant, event_type, payload) in
         ledger.read::<Columns>(sql!(query, ids)).await?
     {
         let readable =
             [&tenant, &event_type, &payload].iter().all(|bytes| str::from_utf8(bytes).is_ok())
                 && serde_json::from_slice::<IgnoredAny>(&payload).is_ok();
-        let (event_type, emitted_at) = (storable(&event_type), time(emitted_at));
+        let (event_id, event_type, emitted_at) =
+            (storable(&event_id), storable(&event_type), time(emitted_at));
         let tenant = Some(storable(&tenant)).filter(|tenant| !tenant.is_empty());
         let all = match subscribers.entry((event_type.clone(), tenant.clone())) {
             Entry::Occupied(known) => known.into_mut(),
@@ -103,7 +104,7 @@ async fn read_batch(context: &Context) -> Result<Vec<(i64, NewMessage)>> {
             ),
         };
         let targets: Vec<_> =
-            (all.iter().filter(|subscriber| readable && subscriber.since <= emitted_at))
+            (all.iter().filter(|subscriber| readable && subscriber.wants(emitted_at)))
                 .map(|one| Target {
                     name: [ENDPOINT, &one.id].concat(),
                     url: Some(one.url.clone()),

@@ -111,13 +111,12 @@ impl Stored {
     pub async fn update(&self, id: i64, change: &Change) -> Result<Endpoint> {
         let url = change.url.as_deref().map(check_url).transpose()?;
         let mut tx = self.ledger.begin().await?;
-        if change.active == Some(true) {
-            tx.execute(sql!(
-                "UPDATE switchboard_subscriptions SET since = (SELECT ms FROM switchboard_now)
-                 WHERE endpoint_id = (SELECT id FROM switchboard_endpoints WHERE id = ? AND active = 0)",
-                id
-            ))
-            .await?;
+        if let Some(active) = change.active {
+            let column = if active { "enabled_at" } else { "disabled_at" };
+            let stamp = format!(
+                "UPDATE switchboard_endpoints SET {column} = (SELECT ms FROM switchboard_now) WHERE id = ? AND active <> ?"
+            );
+            tx.execute(sql!(stamp, id, i64::from(active))).await?;
         }
         let update =
             "UPDATE switchboard_endpoints SET url = coalesce(?, url), active = coalesce(?, active)";
@@ -194,15 +193,18 @@ impl Endpoints for Stored {
         tenant: Option<&str>,
     ) -> Result<Vec<Subscriber>, BoxError> {
         let query = sql!(
-            "SELECT e.id, e.url, s.since FROM switchboard_subscriptions s JOIN switchboard_endpoints e ON e.id = s.endpoint_id
+            "SELECT e.id, e.url, s.since, e.disabled_at, e.enabled_at
+             FROM switchboard_subscriptions s JOIN switchboard_endpoints e ON e.id = s.endpoint_id
              WHERE s.event_type = ? AND s.tenant = ? AND e.active = 1",
-            event_type, tenant.unwrap_or_default()
+            event_type,
+            tenant.unwrap_or_default()
         );
-        let rows: Vec<(i64, String, i64)> = self.ledger.read(query).await?;
-        Ok(rows
-            .into_iter()
-            .map(|(id, url, since)| Subscriber { id: id.to_string(), url, since: time(since) })
-            .collect())
+        let subscriber =
+            |(id, url, since, from, until): (i64, String, i64, Option<i64>, Option<i64>)| {
+                let paused = from.zip(until).map(|(from, until)| time(from)..time(until));
+                Subscriber { id: id.to_string(), url, since: time(since), paused }
+            };
+        Ok(self.ledger.read(query).await?.into_iter().map(subscriber).collect())
     }
 
     async fn find(&self, ids: &[&str], now: Timestamp) -> Result<Vec<Signer>, BoxError> {
@@ -212,19 +214,24 @@ impl Endpoints for Stored {
             now, Value::list(ids.iter().filter_map(|id| id.parse::<i64>().ok()))
         );
         let signer = |(id, secret, old): (i64, String, Option<String>)| {
-            let key = self.key()?;
-            let secrets: Option<_> =
-                [secret].into_iter().chain(old).map(|sealed| key.open(&sealed)).collect();
-            let secrets = secrets
-                .ok_or_else(|| format!("endpoint {id}'s secret was encrypted with another key"))?;
-            Ok(Signer { id: id.to_string(), secrets })
+            let open = |sealed: String| self.key.as_ref()?.open(&sealed);
+            let secrets: Option<_> = [secret].into_iter().chain(old).map(open).collect();
+            if secrets.is_none() {
+                tracing::error!(
+                    endpoint = id,
+                    "its secret was encrypted with another key: give this worker that switchboard.key"
+                );
+            }
+            Signer { id: id.to_string(), secrets: secrets.unwrap_or_default() }
         };
-        self.ledger.read(query).await?.into_iter().map(signer).collect()
+        Ok(self.ledger.read(query).await?.into_iter().map(signer).collect())
     }
 
-    async fn disable(&self, id: &str) -> Result<(), BoxError> {
-        self.update(id.parse()?, &Change { active: Some(false), ..Change::default() }).await?;
-        Ok(())
+    async fn disable(&self, id: &str, url: &str) -> Result<bool, BoxError> {
+        let found = self.select(Some(id.parse()?), None).await?.pop();
+        let Some(endpoint) = found.filter(|endpoint| endpoint.url == url) else { return Ok(false) };
+        self.update(endpoint.id, &Change { active: Some(false), ..Change::default() }).await?;
+        Ok(true)
     }
 }
 

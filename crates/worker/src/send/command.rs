@@ -8,7 +8,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 
 use super::Reply;
 use crate::Config;
@@ -26,7 +26,7 @@ pub(crate) async fn run(
     timeout: Duration,
 ) -> Reply {
     let mut command = Command::new(config.program(&words[0]));
-    command.args(&words[1..]).current_dir(config.directory()).process_group(0);
+    command.args(&words[1..]).current_dir(config.directory());
     // Our own variables hold secrets and the database's password.
     for (name, _) in std::env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"SWITCHBOARD_") || name == "PGPASSWORD" {
@@ -66,11 +66,13 @@ async fn supervise(
     input: &[u8],
     tail: &mut Vec<u8>,
 ) -> io::Result<ExitStatus> {
+    let mut group = Group::start()?;
+    command.process_group(group.id.as_raw_nonzero().get());
     let (output, writer) = io::pipe()?;
     let mut child =
         command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
     drop(command);
-    let mut group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
+
     let mut output = pipe::Receiver::from_owned_fd(output.into())?;
 
     let stdin = child.stdin.take();
@@ -92,7 +94,7 @@ async fn supervise(
     };
     // What it started may live on, as a preview's server does, and may hold the pipe open. So take
     // what is in the pipe now, and do not wait for its end.
-    group.0 = None;
+    group.release().await;
     for _ in 0..16 {
         let Ok(read @ 1..) = rustix::io::read(&output, &mut buffer[..]) else { break };
         keep_end(tail, &buffer[..read]);
@@ -105,11 +107,40 @@ fn keep_end(tail: &mut Vec<u8>, more: &[u8]) {
     tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
 }
 
-/// Kills the process group if the attempt is dropped: at a timeout, a lost lease or shutdown.
-struct Group(Option<Pid>);
+/// A process group that is killed unless it is released: at a timeout, a lost lease or shutdown,
+/// and also if the worker itself is killed, or the command would run on beside its own retry.
+struct Group {
+    id: Pid,
+    /// The group's leader. It waits on a pipe from us, which closes however we end.
+    watcher: Child,
+}
+
+impl Group {
+    fn start() -> io::Result<Self> {
+        let mut watcher = Command::new("/bin/sh");
+        watcher
+            .args(["-c", "trap '' HUP INT TERM; read -r _; kill -s KILL 0"])
+            .env_clear()
+            .process_group(0);
+        let watcher =
+            watcher.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let id = watcher
+            .id()
+            .and_then(|id| Pid::from_raw(id as i32))
+            .ok_or(io::ErrorKind::Interrupted)?;
+        Ok(Self { id, watcher })
+    }
+
+    async fn release(&mut self) {
+        let _ = self.watcher.kill().await;
+    }
+}
 
 impl Drop for Group {
     fn drop(&mut self) {
-        let _ = self.0.map(|leader| kill_process_group(leader, Signal::KILL));
+        // Until the watcher has been reaped, its id cannot be anyone else's.
+        if self.watcher.id().is_some() {
+            let _ = kill_process_group(self.id, Signal::KILL);
+        }
     }
 }
