@@ -25,6 +25,9 @@ pub(crate) fn handle(
             let reason = format!("there is no {}", name.scheme_file());
             return Answer::unstored(Answer::not_found().response, reason);
         }
+        Err(error) if receiver.dir.stat(&name.scheme_file()).is_err() => {
+            return misconfigured(error);
+        }
         Err(error) => misconfigured(error),
     };
     answer.of(&name)

@@ -70,6 +70,11 @@ impl Policy {
         self.allowlist.is_some()
     }
 
+    /// Whether a list is set and is empty.
+    pub fn allows_nothing(&self) -> bool {
+        self.allowlist.as_ref().is_some_and(Vec::is_empty)
+    }
+
     /// The host that clone URLs must name.
     pub fn host(&self) -> &str {
         &self.host

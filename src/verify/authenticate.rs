@@ -30,7 +30,7 @@ impl Verified<'_> {
         &self.body
     }
 
-    /// Which secret matched, counting from 1.
+    /// Which secret matched, counting from 1; the last, if several did.
     pub fn secret_position(&self) -> usize {
         self.position
     }
@@ -69,7 +69,7 @@ impl Scheme {
                 secrets.iter().map(AsRef::as_ref).map(check).collect::<Result<_, _>>()?
             }
         };
-        let index = matches.iter().position(|&matched| matched).ok_or(Rejection::NoMatch)?;
+        let index = matches.iter().rposition(|&matched| matched).ok_or(Rejection::NoMatch)?;
         // After the signature, so that a complaint about the clock is never a forger's doing.
         self.check_time(headers, &body, now)?;
         Ok(Verified { scheme: self, headers, body, position: index + 1 })
@@ -179,7 +179,13 @@ impl Scheme {
         let bytes = |part: &'a Part| match part {
             Part::Text(text) => Ok(text.as_bytes().into()),
             Part::Body | Part::Payload => Ok(body.into()),
-            Part::Id => first(&self.id),
+            Part::Id => first(&self.id).and_then(|id: Cow<'_, [u8]>| match swallows_a_body(&id) {
+                true => Err(Rejection::Malformed(
+                    self.id[0].to_string(),
+                    "it holds a time and the start of a body".into(),
+                )),
+                false => Ok(id),
+            }),
             Part::Timestamp => first(&self.timestamp),
             Part::Header(name) => first(&[Place::Header(name.clone())]),
         };
@@ -211,4 +217,10 @@ impl Scheme {
             None => entry.trim().strip_prefix(prefix),
         })
     }
+}
+
+/// `id.time.body` can be cut in another place if the body holds a time too, and the same signature
+/// would then pass for a new event. Such an id has the real time and the body's first byte in it.
+fn swallows_a_body(id: &[u8]) -> bool {
+    id.windows(11).any(|text| text[..9].iter().all(u8::is_ascii_digit) && b"{[".contains(&text[10]))
 }

@@ -83,6 +83,11 @@ impl Scheme {
         self.preset
     }
 
+    /// The verifier that it names, which only a component of your own can supply.
+    pub fn verifier_name(&self) -> Option<&str> {
+        self.verifier.as_deref()
+    }
+
     /// The status that the provider takes for success.
     pub fn status(&self) -> u16 {
         self.status

@@ -92,7 +92,7 @@ pub fn handle(request: IncomingRequest, response: ResponseOutparam, verifiers: V
 
     // Only a verified delivery can start a sweep, so a stranger's request writes nothing.
     let verified = matches!(answer.outcome, Some(Outcome::Stored | Outcome::Duplicate));
-    if verified && settings.get(Settings::HOST_SWEEPS).is_none() && store::elect(&dir, now) {
+    if verified && settings.flag(Settings::HOST_SWEEPS) != Ok(true) && store::elect(&dir, now) {
         for problem in store::sweep(&dir, &settings, now).problems {
             log(&log_line(now, "ERROR", &Object::default().with("sweep", problem)));
         }

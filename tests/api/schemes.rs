@@ -91,6 +91,25 @@ fn thousands_of_macs_are_fine_and_ed25519_signatures_are_limited() {
 }
 
 #[test]
+fn signed_text_cannot_be_cut_in_another_place() {
+    let (scheme, time) = (Scheme::preset("standard-webhooks").unwrap(), NOW.as_second());
+    let mut headers =
+        signed(&scheme, "application/json", format!(r#"{{"text":"a.{time}.tail"}}"#).as_bytes());
+    headers.set("webhook-id", format!(r#"evt_1.{time}.{{"text":"a"#));
+    assert!(matches!(
+        scheme.verify(&[SECRET], &headers, br#"tail"}"#, NOW),
+        Err(Error::Rejected(_))
+    ));
+
+    headers.set("webhook-id", format!("order.{time}.1"));
+    scheme.sign(&[SECRET, "b3RoZXI"], &mut headers, b"{}", NOW).unwrap();
+    assert_eq!(
+        scheme.authenticate(&[SECRET, "b3RoZXI"], &headers, b"{}", NOW).unwrap().secret_position(),
+        2
+    );
+}
+
+#[test]
 fn a_bad_key_is_our_fault_and_real_ones_are_read() {
     let scheme = Scheme::preset("standard-webhooks").unwrap();
     for secret in ["whsec_", "whsec_not base64!", "whpk_c2hvcnQ=", "whsk_c2VjcmV0"] {

@@ -71,16 +71,35 @@ impl Doctor {
     fn receiver(&mut self, dir: &StateDir) {
         let settings = Settings::from_env();
         self.require("settings", settings.check(), "correct or unset the variable");
-        self.require("allowlist", Policy::load(dir, &settings), "correct that line or variable");
+        let policy = Policy::load(dir, &settings).map_err(|error| error.to_string());
+        let listed = |policy: Policy| {
+            if policy.allows_nothing() {
+                Err("it is empty, so every pull request is ignored".into())
+            } else {
+                Ok(())
+            }
+        };
+        self.require(
+            "allowlist",
+            policy.and_then(listed),
+            "list owner/repo, owner/* or *, or remove the list",
+        );
         let names = self
             .require("sources", source_names(dir), "make sources/ a real directory")
             .unwrap_or_default();
         for name in [previews::SOURCE.to_owned()].into_iter().chain(names) {
-            self.require(
-                &format!("source {name}"),
-                Route::load(dir, &name),
+            let (check, fix) = (
+                format!("source {name}"),
                 "correct the file; until then this source refuses every delivery",
             );
+            let route = self.require(&check, Route::load(dir, &name), fix);
+            if let Some(verifier) = route.as_ref().and_then(|route| route.scheme.verifier_name()) {
+                self.warn(
+                    &check,
+                    format!("the stock component has no verifier `{verifier}`"),
+                    "run `serve` with --component",
+                );
+            }
         }
         self.private("state directory permissions", dir.path());
     }

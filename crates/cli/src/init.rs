@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use switchboard_api::config::{Settings, read_text};
 use switchboard_api::previews::{self, SECRET_FILE};
@@ -34,6 +34,17 @@ pub struct Args {
 impl Args {
     pub fn run(self, place: &Place, out: Output) -> Result<()> {
         let (state_path, config_path) = (place.state_path()?, place.config_path());
+        let (absolute, config_path) =
+            (std::path::absolute(&state_path)?, std::path::absolute(config_path)?);
+        let written = config_path
+            .parent()
+            .and_then(|base| absolute.strip_prefix(base).ok())
+            .unwrap_or(&absolute);
+        ensure!(
+            !config_path.starts_with(&absolute),
+            "the state directory must not hold {}, which the receiver could then change: choose another",
+            config_path.display()
+        );
         let dir = StateDir::init(&state_path)?;
         let secret_path = state_path.join(SECRET_FILE);
         // A new file would win over a secret that the environment already gives.
@@ -46,12 +57,6 @@ impl Args {
                 .with_context(|| format!("cannot write {}", secret_path.display()))?;
         }
 
-        let (absolute, config_path) =
-            (std::path::absolute(&state_path)?, std::path::absolute(config_path)?);
-        let written = config_path
-            .parent()
-            .and_then(|base| absolute.strip_prefix(base).ok())
-            .unwrap_or(&absolute);
         let template =
             include_str!("switchboard.toml").replace("{state_dir}", &json!(written).to_string());
         create(&config_path, 0o644, &(template + if self.demo { DEMO_HANDLER } else { "" }))?;

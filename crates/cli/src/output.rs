@@ -1,6 +1,7 @@
 //! Everything that is printed. Other people's text is always escaped, so it cannot drive a terminal.
 
 use std::io::{self, ErrorKind, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use comfy_table::Table;
@@ -8,6 +9,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use switchboard_api::Timestamp;
 use switchboard_api::json::escape_controls;
+
+static CLOSED: AtomicBool = AtomicBool::new(false);
 
 #[derive(clap::Args, Clone, Copy)]
 #[command(next_help_heading = "Global options")]
@@ -60,13 +63,21 @@ pub fn lines(lines: impl IntoIterator<Item = String>) -> Result<()> {
     )
 }
 
-/// A reader that has had enough, such as `head`, ends the command quietly.
+/// A reader that has had enough, such as `head`, is no error, and changes no exit status.
 pub fn write(bytes: &[u8]) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
-        result => result.context("cannot write to standard output"),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+            CLOSED.store(true, Ordering::Relaxed)
+        }
+        result => result.context("cannot write to standard output")?,
     }
+    Ok(())
+}
+
+/// Whether that reader has gone, so that a long listing can stop.
+pub fn is_closed() -> bool {
+    CLOSED.load(Ordering::Relaxed)
 }
 
 /// A line for the person at the terminal, kept out of the data.

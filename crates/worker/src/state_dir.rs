@@ -3,10 +3,10 @@
 //! The component may have been taken over and written anything there. So no link is followed, at
 //! any step of a path, and only regular files of bounded size are read.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -51,12 +51,16 @@ impl StateDir {
         }
     }
 
-    /// Makes whatever is missing. A new directory is closed to other users, because WASI cannot
+    /// Makes whatever is missing. A new or empty directory is closed to other users, because WASI cannot
     /// set the modes of the files inside.
     pub fn init(path: &Path) -> Result<Self> {
         let failed = |error| Error::File(format!("cannot create {}", path.display()), error);
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)?;
         let dir = Self::open(path)?;
+        if dir.list("", "").map_err(failed)?.is_empty() {
+            let mode = dir.root.metadata().map_err(failed)?.mode();
+            dir.root.set_permissions(Permissions::from_mode(mode & !0o007)).map_err(failed)?;
+        }
         for name in [TMP, DELIVERIES, QUEUE, CLAIMED, INBOX, SOURCES] {
             dir.create_dir(name).map_err(failed)?;
         }

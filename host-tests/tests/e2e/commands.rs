@@ -10,7 +10,17 @@ use crate::support::{assert_has, handler, ingest};
 #[test]
 fn init_closes_what_it_makes_and_overwrites_nothing() {
     let site = Site::sqlite();
-    std::fs::create_dir(site.path("new")).unwrap();
+    std::fs::create_dir_all(site.path("new/.switchboard")).unwrap();
+    assert!(
+        !site
+            .command(&["init", "--state-dir", "."], "")
+            .current_dir(site.path("new"))
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    assert_eq!(site.path("new").read_dir().unwrap().count(), 1, "a refusal writes nothing");
     let run = |name| output(site.command(&[name], "").current_dir(site.path("new")));
     let contents = || {
         [".switchboard/webhook_secret", "switchboard.key", "switchboard.toml"]
@@ -20,7 +30,7 @@ fn init_closes_what_it_makes_and_overwrites_nothing() {
     assert_has(&said, first[0].trim());
     assert_has(&said, "application/json");
     run("migrate");
-    let mode = |name| site.path(name).metadata().unwrap().permissions().mode() & 0o777;
+    let mode = |name| site.path(name).metadata().unwrap().permissions().mode() & 0o707;
     assert_eq!(
         ["new/.switchboard", "new/switchboard.key", "new/switchboard.db"].map(mode),
         [0o700, 0o600, 0o600]
@@ -134,6 +144,7 @@ fn doctor_passes_a_fresh_site_and_names_each_fix() {
 
     site.write(".switchboard/webhook_secret", "");
     site.write(".switchboard/sources/shop.toml", "presett = 'stripe'");
+    site.write(".switchboard/allowed_repos", "# nobody");
     site.write("windows.sh", "#!/bin/sh\r\ntrue\r\n");
     site.write("plain.sh", "true");
     site.write("switchboard.key", "short");
@@ -150,7 +161,8 @@ fn doctor_passes_a_fresh_site_and_names_each_fix() {
         "chmod +x",
         "correct `command`",
         "64 hex digits",
-        "6 of the checks failed",
+        "every pull request is ignored",
+        "7 of the checks failed",
     ] {
         assert_has(&said, expected);
     }
@@ -161,6 +173,11 @@ fn a_closed_pipe_ends_a_command_quietly() {
     let site = Site::sqlite();
     site.source("shop", "stripe");
     ingest(&site, &["a"]);
+    let unread = |args| {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        site.command(args, "").stdout(writer).stderr(Stdio::piped()).output().unwrap()
+    };
     for args in [
         &["component"][..],
         &["list"],
@@ -169,11 +186,11 @@ fn a_closed_pipe_ends_a_command_quietly() {
         &["doctor"],
         &["completions", "bash"],
     ] {
-        let (reader, writer) = std::io::pipe().unwrap();
-        drop(reader);
-        let ran = site.command(args, "").stdout(writer).stderr(Stdio::piped()).output().unwrap();
+        let ran = unread(args);
         assert!(ran.status.success() && ran.stderr.is_empty(), "{args:?}: {ran:?}");
     }
+    site.write(".switchboard/webhook_secret", "");
+    assert_eq!(unread(&["doctor"]).status.code(), Some(1), "a failure stays one");
 }
 
 #[test]

@@ -56,6 +56,10 @@ fn metrics_count_outcomes_and_strangers_cannot_grow_the_labels() {
     (0..20)
         .for_each(|n| drop(server.send(&Request::post(&format!("/webhooks/made-up-{n}"), "{}"))));
     assert_eq!(get(&serve, "/metrics").unwrap().lines().count(), before.lines().count());
+    std::fs::remove_dir_all(site.path(".switchboard/sources")).unwrap();
+    site.write(".switchboard/sources", "not a directory");
+    assert_eq!(server.send(&Request::post("/webhooks/made-up", "{}")).status, 500);
+    assert!(!get(&serve, "/metrics").unwrap().contains("made-up"));
 
     wait_until("the failure is counted", || {
         get(&work, "/metrics").unwrap().contains("switchboard_failures_total{handler=\"broken\"} 1")
@@ -183,9 +187,8 @@ fn receiver_and_worker_run_as_two_users_who_cannot_read_each_others_secrets() {
             &["--mount", "--target", &machine.id().to_string(), "sh", "-c", script],
         )
     };
-    (0..2).for_each(|_| drop(output(&mut inside(&deploy_file("setup")))));
+    (0..2).for_each(|_| drop(output(inside("exec \"$0\"").arg(repository().join("deploy/setup")))));
 
-    let config = "--config /etc/switchboard/switchboard.toml";
     let handlers = ["previews", "hub"].map(|source| {
         handler(source, source, &format!("url = '{}'\nunsigned = true", sink.url("/")))
     });
@@ -204,12 +207,7 @@ fn receiver_and_worker_run_as_two_users_who_cannot_read_each_others_secrets() {
     let server = Server::start(&mut run_unit("switchboard-serve.service"), &addr);
     let mut worker = Process::start(&mut run_unit("switchboard-work.service"));
 
-    let operate = |args: &str| {
-        output(&mut as_user(
-            "switchboard-work",
-            &format!("/usr/local/bin/switchboard {config} {args}"),
-        ))
-    };
+    let operate = |args: &str| output(&mut inside(&format!("switchboardctl {args}")));
     operate("source add hub --preset github");
     ["previews", "hub"].iter().for_each(|source| {
         drop(operate(&format!("send --source {source} --url {}", server.url())))
@@ -217,6 +215,11 @@ fn receiver_and_worker_run_as_two_users_who_cannot_read_each_others_secrets() {
     wait_until("both are handled", || sink.count() == 2);
     assert!(worker.stop().success() && !worker.log().contains("ERROR"), "{}", worker.log());
     operate("doctor");
+    output(&mut inside("echo 'SWITCHBOARD_ALLOW_FORKS=maybe' > /etc/switchboard/worker.env"));
+    assert!(
+        !inside("switchboardctl doctor").output().unwrap().status.success(),
+        "commands see the units' environment"
+    );
     for path in [
         "/etc/switchboard/switchboard.toml",
         "/var/lib/switchboard/work/switchboard.key",

@@ -85,6 +85,10 @@ fn rotation_has_no_gap() {
     assert_has(server.process.log(), r#""secret":2"#);
     site.run(&["source", "rotate", "shop", "--finish"], "");
     assert_eq!(statuses(), [400, 200]);
+
+    site.write(".switchboard/sources/shop.secret", "");
+    site.run(&["source", "rotate", "shop"], Site::SECRET);
+    assert_eq!(statuses(), [200, 400], "rotating repairs a broken file");
 }
 
 #[test]

@@ -18,42 +18,43 @@ pub struct Route {
     pub path: String,
     pub scheme: Scheme,
     pub secrets: Secrets,
-    pub secret_file: String,
 }
 
 impl Route {
     /// Fails for whatever would make the receiver answer 500 or 404.
     pub fn load(dir: &StateDir, name: &str) -> Result<Self> {
-        let settings = Settings::from_env();
-        if name == previews::SOURCE {
-            let (secrets, secret_file) =
-                (previews::secrets(dir, &settings)?, previews::SECRET_FILE.into());
-            return Ok(Self {
-                path: "/webhook".into(),
-                scheme: Scheme::preset("github")?,
-                secrets,
-                secret_file,
-            });
+        let (settings, source) = (Settings::from_env(), find(dir, name)?);
+        let (path, secrets) = match &source {
+            Some(source) => (path(&source.name), source.secrets(dir, &settings)?),
+            None => ("/webhook".into(), previews::secrets(dir, &settings)?),
+        };
+        if let Some(meta) =
+            source.as_ref().filter(|source| source.scheme.handshake() == Some(Handshake::Meta))
+        {
+            meta.verify_tokens(dir)?;
         }
-        let source = Source::load(dir, &name.parse().map_err(|why| anyhow!("`{name}`: {why}"))?)?;
-        let source = source.with_context(|| {
-            format!("there is no source `{name}`: see `switchboard source list`")
-        })?;
-        let secrets = source.secrets(dir, &settings)?;
-        source
-            .scheme
-            .check_secrets(&secrets.values)
-            .map_err(|error| error.in_file(&secrets.place))?;
-        if source.scheme.handshake() == Some(Handshake::Meta) {
-            source.verify_tokens(dir)?;
-        }
-        Ok(Self {
-            path: path(&source.name),
-            secret_file: source.name.secret_file(),
-            scheme: source.scheme,
-            secrets,
-        })
+        let (scheme, _) = scheme_and_secret_file(source)?;
+        scheme.check_secrets(&secrets.values).map_err(|error| error.in_file(&secrets.place))?;
+        Ok(Self { path, scheme, secrets })
     }
+}
+
+/// `None` stands for `/webhook`.
+fn find(dir: &StateDir, name: &str) -> Result<Option<Source>> {
+    if name == previews::SOURCE {
+        return Ok(None);
+    }
+    let source = Source::load(dir, &name.parse().map_err(|why| anyhow!("`{name}`: {why}"))?)?;
+    source
+        .with_context(|| format!("there is no source `{name}`: see `switchboard source list`"))
+        .map(Some)
+}
+
+fn scheme_and_secret_file(source: Option<Source>) -> Result<(Scheme, String)> {
+    Ok(match source {
+        Some(source) => (source.scheme, source.name.secret_file()),
+        None => (Scheme::preset("github")?, previews::SECRET_FILE.into()),
+    })
 }
 
 fn path(name: &SourceName) -> String {

@@ -149,24 +149,29 @@ fn list(dir: &StateDir, out: Output) -> Result<()> {
 }
 
 fn rotate(dir: &StateDir, name: &str, finish: bool, out: Output) -> Result<()> {
-    let Route { scheme, secrets: Secrets { values, .. }, secret_file, .. } =
-        Route::load(dir, name)?;
+    let (scheme, secret_file) = super::scheme_and_secret_file(super::find(dir, name)?)?;
+    // A new file would silently win over a variable that the server has and this command may not.
+    let old = read_text(dir, &secret_file)?.with_context(|| {
+        format!("there is no {secret_file}: write the current secret there first, even if a variable gives it now")
+    })?;
     let (text, generated) = if finish {
-        (values.last().cloned().unwrap_or_default(), None)
+        (Secrets::parse(&secret_file, &old)?.values.pop().unwrap_or_default(), None)
     } else {
         let (new, generated) = take_secrets(&scheme)?;
-        let old = read_text(dir, &secret_file)?.unwrap_or(values.join("\n"));
-        (format!("{}\n{new}", old.trim_end()), generated)
+        // Secrets that cannot be read accept nothing, so they are replaced and not kept.
+        let usable = Secrets::parse(&secret_file, &old)
+            .is_ok_and(|old| scheme.check_secrets(&old.values).is_ok());
+        (if usable { format!("{}\n{new}", old.trim_end()) } else { new }, generated)
     };
     write(dir, &secret_file, &text)?;
     let count = Secrets::parse(&secret_file, &text)?.values.len();
     out.record(&json!({ "name": name, "secrets": count, "secret": generated }), || {
-        if finish {
-            return vec![format!("Only {name}'s newest secret works now.")];
-        }
-        let next = format!("Once the log shows \"secret\":{count}, run `switchboard source rotate {name} --finish`.");
-        let new = generated.iter().map(|secret| format!("Give the provider: {secret}"));
-        [format!("{name} has {count} secrets.")].into_iter().chain(new).chain([next]).collect()
+        let mut lines = vec![format!("Secrets that work for {name}: {count}.")];
+        lines.extend(generated.iter().map(|secret| format!("Give the provider: {secret}")));
+        lines.extend((count > 1).then(|| {
+            format!("Once a delivery from the provider itself logs \"secret\":{count}, run `switchboard source rotate {name} --finish`.")
+        }));
+        lines
     })
 }
 

@@ -74,7 +74,7 @@ impl List {
                     self.limit
                 ));
             }
-            if !more || left == 0 {
+            if !more || left == 0 || output::is_closed() {
                 return Ok(());
             }
         }
@@ -203,7 +203,7 @@ pub struct Tail {
 impl Tail {
     pub async fn run(self, place: &Place, out: Output) -> Result<()> {
         let mut tail = place.ledger().await?.1.tail(self.recent).await?;
-        loop {
+        while !output::is_closed() {
             let events = tail.poll().await?;
             for event in &events {
                 out.record(event, || {
@@ -232,6 +232,7 @@ impl Tail {
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         }
+        Ok(())
     }
 }
 
