@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::{Branch, FullName, Label, Policy, Sha};
 use crate::store::{DocumentId, Key, format_time};
 
-pub(super) const MAX_TITLE_CHARS: usize = 200;
+const MAX_TITLE_CHARS: usize = 200;
 
 /// One pull request event. The fields that identify it come first, for the marker's sake.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

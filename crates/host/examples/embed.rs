@@ -1,6 +1,6 @@
 //! Mounts the receiver under `/hooks` in a server of your own.
 //!
-//!     cargo run --example embed -- .switchboard 127.0.0.1:3000
+//!     cargo run -p switchboard-host --example embed -- .switchboard 127.0.0.1:3000
 
 use hyper::body::Incoming;
 use hyper::server::conn::http1;

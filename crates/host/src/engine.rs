@@ -26,12 +26,14 @@ pub(crate) fn link(options: &Options, max_body: usize) -> wasmtime::Result<Insta
     let cache =
         options.cache.then(|| Cache::new(CacheConfig::new()).inspect_err(no_cache).ok()).flatten();
     let load = || Component::new(&engine(cache.clone(), max_body)?, &options.component);
-    let mut component = load()?;
-    if cache.as_ref().is_some_and(|cache| cache.cache_misses() > 0) {
-        // An engine that has compiled keeps the compiler's memory. One that only loads has none.
-        drop(component);
-        component = load()?;
-    }
+    // An engine that has compiled keeps the compiler's memory, and so does the thread that it ran
+    // on. So compile on one that ends, and load the result afresh.
+    let compiled = || cache.as_ref().is_some_and(|cache| cache.cache_misses() > 0);
+    let first = std::thread::scope(|scope| {
+        scope.spawn(|| load().map(|first| (!compiled()).then_some(first))).join()
+    });
+    let component =
+        first.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?.map_or_else(load, Ok)?;
 
     // No sockets and no outgoing HTTP: a component that imports them does not link.
     let mut linker = Linker::new(component.engine());

@@ -1,7 +1,7 @@
 //! Records an order and announces it in one transaction. The ledger's tables live in the
 //! application's own database; `switchboard migrate` puts them there.
 //!
-//!     cargo run --example emit -- sqlite://switchboard.db 1001
+//!     cargo run -p switchboard-worker --example emit -- sqlite://switchboard.db 1001
 
 use switchboard_worker::outbox::Emit;
 use switchboard_worker::sqlx::{self, Connection, SqliteConnection};

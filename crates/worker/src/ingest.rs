@@ -94,8 +94,12 @@ fn parse(line: &[u8], source: &SourceName, config: &Config) -> Result<Option<New
     if text.is_empty() {
         return Ok(None);
     }
-    let line: Line<'_> = serde_json::from_str(text)
-        .map_err(|error| error.to_string().replace(" at line 1 ", " at "))?;
+    let line: Line<'_> = serde_json::from_str(text).map_err(|error| {
+        format!(
+            "{} (each line must be one JSON object)",
+            error.to_string().replace(" at line 1 ", " at ")
+        )
+    })?;
     if line.event_id.trim().is_empty() {
         return Err("`event_id` is blank".into());
     }

@@ -47,6 +47,7 @@ impl Ledger {
         }
         counts.sort_by(|a, b| (&a.source, a.state as u8).cmp(&(&b.source, b.state as u8)));
 
+        // `+ 0` and `> ''` keep both planners on the index of pending work, however much is done.
         let oldest = format!(
             "SELECT {} FROM switchboard_messages m WHERE id =
                (SELECT min(message_id + 0) FROM switchboard_deliveries WHERE state = 'pending' AND target > '')",

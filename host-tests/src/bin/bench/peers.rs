@@ -18,8 +18,7 @@ pub fn qhook(site: &Site, handler: Option<&str>) -> Server {
         None => (json!({}), json!({ "all": { "source": "hub" } })),
     };
     let config = json!({
-        // One connection is its fastest: with more, SQLite's writers sleep on each other.
-        "database": { "driver": "sqlite", "url": "sqlite:qhook.db", "max_connections": std::env::var("QHOOK_CONNECTIONS").map_or(1, |n| n.parse().unwrap()) },
+        "database": { "driver": "sqlite", "url": "sqlite:qhook.db" },
         "server": {
             "port": port(&addr), "max_inbound": 2000, "max_body_size": 26 << 20,
             "allow_private_urls": true, "skip_endpoint_verification": true,

@@ -1,17 +1,19 @@
 //! `switchboard.toml`.
 
+mod file;
+mod values;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use jiff::{Span, SpanRelativeTo};
-use serde::de::{DeserializeOwned, Error as _};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use switchboard_api::config::{ConfigError, Secrets, Settings, decode};
-use switchboard_api::inbox::SourceName;
 use switchboard_api::previews;
-use toml::Spanned;
 use url::Url;
 
+use self::file::File;
+use self::values::{command, count, lease, positive, waits};
 use crate::send::Guard;
 use crate::{Error, EventKind, Result};
 
@@ -253,41 +255,6 @@ impl Database {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct File {
-    state_dir: PathBuf,
-    database: Spanned<String>,
-    key_file: PathBuf,
-    ca_file: Option<PathBuf>,
-    #[serde(deserialize_with = "positive")]
-    retention: Duration,
-    #[serde(deserialize_with = "lease")]
-    lease: Duration,
-    #[serde(deserialize_with = "positive")]
-    shutdown_grace: Duration,
-    handler: Vec<Spanned<HandlerTable>>,
-    outbox: OutboxConfig,
-    lifecycle: Option<LifecycleConfig>,
-}
-
-impl Default for File {
-    fn default() -> Self {
-        Self {
-            state_dir: ".switchboard".into(),
-            database: Spanned::new(0..0, "sqlite://switchboard.db".into()),
-            key_file: "switchboard.key".into(),
-            ca_file: None,
-            retention: Duration::from_hours(100 * 24),
-            lease: Duration::from_secs(30),
-            shutdown_grace: Duration::from_secs(10),
-            handler: Vec::new(),
-            outbox: OutboxConfig::default(),
-            lifecycle: None,
-        }
-    }
-}
-
 impl Default for OutboxConfig {
     fn default() -> Self {
         let early = [Duration::from_secs(5), Duration::from_mins(5), Duration::from_mins(30)];
@@ -302,104 +269,6 @@ impl Default for OutboxConfig {
                 .chain([2, 5, 10, 14, 20, 24].map(Duration::from_hours))
                 .collect(),
         }
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct HandlerTable {
-    name: String,
-    source: String,
-    events: Option<Vec<String>>,
-    #[serde(deserialize_with = "command")]
-    command: Vec<String>,
-    url: Option<String>,
-    rust: bool,
-    secret_file: Option<PathBuf>,
-    unsigned: bool,
-    #[serde(deserialize_with = "count")]
-    tries: usize,
-    #[serde(deserialize_with = "waits")]
-    backoff: Vec<Duration>,
-    #[serde(deserialize_with = "positive")]
-    timeout: Duration,
-    #[serde(deserialize_with = "count")]
-    concurrency: usize,
-    ordered: bool,
-}
-
-impl Default for HandlerTable {
-    fn default() -> Self {
-        Self {
-            name: String::new(),
-            source: String::new(),
-            events: None,
-            command: Vec::new(),
-            url: None,
-            rust: false,
-            secret_file: None,
-            unsigned: false,
-            tries: 5,
-            backoff: [10, 60, 300, 1800].map(Duration::from_secs).into(),
-            timeout: Duration::from_secs(30),
-            concurrency: 8,
-            ordered: false,
-        }
-    }
-}
-
-impl HandlerTable {
-    fn check(self, base: &Path) -> Result<HandlerConfig, String> {
-        let Self { name, source, events, command, url, rust, secret_file, unsigned, .. } = self;
-        if !SourceName::is_well_formed(&name) {
-            return Err("a handler needs a `name`, 1 to 64 of a-z, 0-9, _ and -".into());
-        }
-        let problem = |why: &str| format!("handler `{name}`: {why}");
-        let is_previews = source == previews::SOURCE;
-        if !is_previews {
-            source.parse::<SourceName>().map_err(|why| problem(&format!("`source`: {why}")))?;
-        }
-        let impossible = |event: &String| {
-            event.contains('*') || (is_previews && event != "deploy" && event != "teardown")
-        };
-        if events.as_ref().is_some_and(|events| events.is_empty() || events.iter().any(impossible))
-        {
-            return Err(problem(
-                "`events` lists exact types (for previews, deploy and teardown); leave it out for all",
-            ));
-        }
-        if self.backoff.is_empty() && self.tries > 1 {
-            return Err(problem("`backoff` needs at least one wait"));
-        }
-        let action = match (command.is_empty(), url, rust) {
-            (true, Some(_), false) if secret_file.is_some() == unsigned => {
-                return Err(problem("a URL needs either `secret_file` or `unsigned = true`"));
-            }
-            (true, Some(url), false) => {
-                let url =
-                    crate::send::parse_url(&url).map_err(|why| problem(&format!("`url` {why}")))?;
-                Action::Url(url, secret_file.map(|file| base.join(file)))
-            }
-            (_, None, _) if secret_file.is_some() || unsigned => {
-                return Err(problem("`secret_file` and `unsigned` go with `url`"));
-            }
-            (false, None, false) => Action::Command(command),
-            (true, None, true) => Action::Rust,
-            _ => return Err(problem("give exactly one of `command`, `url` and `rust = true`")),
-        };
-        let Self { tries, backoff, timeout, concurrency, ordered, .. } = self;
-        let (tries, ordered) = (tries as u32, ordered || is_previews);
-        Ok(HandlerConfig {
-            name,
-            source,
-            events,
-            action,
-            tries,
-            backoff,
-            timeout,
-            concurrency,
-            ordered,
-        })
     }
 }
 
@@ -424,55 +293,4 @@ fn from_toml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
 
 fn located(text: &str, path: &Path, offset: usize, why: &str) -> Error {
     ConfigError::at_offset(text, offset, why).in_file(&path.display().to_string()).into()
-}
-
-/// A duration such as `"90s"`, `"1h 30m"` or `"100d"`.
-struct Wait(Duration);
-
-impl<'de> Deserialize<'de> for Wait {
-    fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
-        let read = |text: String| {
-            let duration = text
-                .to_lowercase()
-                .parse::<Span>()
-                .ok()?
-                .to_duration(SpanRelativeTo::days_are_24_hours());
-            Duration::try_from(duration.ok()?)
-                .ok()
-                .filter(|wait| *wait <= Duration::from_hours(100 * 366 * 24))
-        };
-        let wait = String::deserialize(value).ok().and_then(read);
-        wait.map(Self).ok_or_else(|| {
-            D::Error::custom(r#"expected a duration in quotes, such as "30s", "5m" or "100d""#)
-        })
-    }
-}
-
-fn waits<'de, D: Deserializer<'de>>(value: D) -> Result<Vec<Duration>, D::Error> {
-    Ok(Vec::deserialize(value)?.into_iter().map(|Wait(wait)| wait).collect())
-}
-
-fn positive<'de, D: Deserializer<'de>>(value: D) -> Result<Duration, D::Error> {
-    require(Wait::deserialize(value)?.0, |wait| !wait.is_zero(), "this duration cannot be zero")
-}
-
-fn lease<'de, D: Deserializer<'de>>(value: D) -> Result<Duration, D::Error> {
-    require(Wait::deserialize(value)?.0, |wait| wait.as_secs() >= 1, "a lease is at least a second")
-}
-
-fn count<'de, D: Deserializer<'de>>(value: D) -> Result<usize, D::Error> {
-    require(
-        usize::deserialize(value)?,
-        |count| (1..=1000).contains(count),
-        "expected a number from 1 to 1000",
-    )
-}
-
-fn command<'de, D: Deserializer<'de>>(value: D) -> Result<Vec<String>, D::Error> {
-    let rule = r#"a command is a list, since no shell reads it: ["./program", "argument"]"#;
-    require(Vec::deserialize(value).unwrap_or_default(), |words| !words.is_empty(), rule)
-}
-
-fn require<T, E: serde::de::Error>(value: T, test: fn(&T) -> bool, rule: &str) -> Result<T, E> {
-    if test(&value) { Ok(value) } else { Err(E::custom(rule)) }
 }
