@@ -34,16 +34,20 @@ pub fn with(mut payload: Value, pointer: &str, value: impl Into<Value>) -> Value
     payload
 }
 
-/// `payload` grown to about `bytes`, with the many short members that fill a real one.
+/// `payload` grown to about `bytes`, in the proportions of a real one: a member for each 50 bytes,
+/// and half of them in objects of their own.
 pub fn padded(payload: &Value, bytes: usize) -> String {
     let mut text = payload.to_string();
     text.pop();
     for index in 0.. {
+        let url = format!("https://api.github.com/repos/acme/site/things/{index}/parts");
         let member = match index % 4 {
             0 => format!(r#","count_{index}":{index}"#),
             1 => format!(r#","flag_{index}":false"#),
+            2 => format!(r#","link_{index}_url":"{url}""#),
             _ => format!(
-                r#","link_{index}_url":"https://api.github.com/repos/acme/site/things/{index}/parts""#
+                r#","user_{index}":{}"#,
+                json!({ "url": url, "html_url": url, "gists_url": url, "repos_url": url })
             ),
         };
         if text.len() + member.len() >= bytes {
