@@ -87,7 +87,8 @@ fn engine(cache: Option<Cache>, max_body: usize) -> wasmtime::Result<Engine> {
     config.allocation_strategy(pool).epoch_interruption(true);
     // The allocator would keep what each compiling thread had used, for the life of the server.
     config.parallel_compilation(false);
-
+    // Only debuggers, and the byte offsets in a trap's backtrace, need these tables.
+    config.generate_address_map(false).native_unwind_info(false);
     config.cache(cache);
     let engine = Engine::new(&config)?;
     let weak = engine.weak();
