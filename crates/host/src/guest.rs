@@ -31,6 +31,9 @@ const MAX_RESOURCES: usize = 64;
 /// Stops a guest that sleeps or waits on itself. Far below the hour that the sweep allows a writer.
 const REQUEST_TIME: Duration = Duration::from_secs(60);
 const SWEEP_TIME: Duration = Duration::from_secs(1800);
+/// While requests are under way, the sweep rests this long after each tick. A low priority alone
+/// still costs them a quarter of their rate.
+const SWEEP_REST: Duration = TICK.saturating_mul(9);
 
 type Instance = (Store<State>, Proxy);
 
@@ -40,7 +43,7 @@ pub(crate) struct Guest {
     env: Vec<(String, String)>,
     syncer: Syncer,
     cpu_time: Duration,
-    slots: Semaphore,
+    slots: Arc<Semaphore>,
     sweeping: tokio::sync::Mutex<()>,
     /// `None` unless instances are reused.
     idle: Option<Mutex<Vec<Instance>>>,
@@ -68,7 +71,7 @@ impl Guest {
             env: env.map(|(name, value)| (name.into(), value.into())).collect(),
             syncer,
             cpu_time: options.limits.cpu_time,
-            slots: Semaphore::new(INSTANCES as usize),
+            slots: Semaphore::new(INSTANCES as usize).into(),
             sweeping: Default::default(),
             idle: options.reuse_instances.then(Default::default),
         })
@@ -103,7 +106,7 @@ impl Guest {
                 (store, proxy)
             }
             None => {
-                let mut store = self.store(state);
+                let mut store = self.store(state, || ());
                 let proxy = self.pre.instantiate_async(&mut store).await?;
                 (store, proxy)
             }
@@ -125,6 +128,7 @@ impl Guest {
         Ok(Response::from_parts(head, body.map_err(wasmtime::Error::from_boxed)?.to_bytes().into()))
     }
 
+    /// Blocks, so it needs a thread of its own.
     pub(crate) async fn sweep(&self) -> wasmtime::Result<Report> {
         #[derive(ComponentType, Lift)]
         #[component(record)]
@@ -137,7 +141,12 @@ impl Guest {
 
         let _only_one = self.sweeping.lock().await;
         let log = MemoryOutputPipe::new(MAX_LOG_BYTES);
-        let mut store = self.store(self.state(&log, SWEEP_TIME));
+        let slots = self.slots.clone();
+        let mut store = self.store(self.state(&log, SWEEP_TIME), move || {
+            if slots.available_permits() < INSTANCES as usize {
+                std::thread::sleep(SWEEP_REST);
+            }
+        });
         let instance = self.pre.instance_pre().instantiate_async(&mut store).await?;
         let interface =
             instance.get_export_index(&mut store, None, "switchboard:receiver/maintenance@0.1.0");
@@ -171,12 +180,13 @@ impl Guest {
         }
     }
 
-    fn store(&self, state: State) -> Store<State> {
+    fn store(&self, state: State, each_tick: impl Fn() + Send + Sync + 'static) -> Store<State> {
         let mut store = Store::new(self.pre.engine(), state);
         store.set_epoch_deadline(1);
-        store.epoch_deadline_callback(|mut store| {
+        store.epoch_deadline_callback(move |mut store| {
             let left = &mut store.data_mut().cpu_left;
             *left = left.checked_sub(TICK).ok_or_else(|| format_err!("it used up its CPU time"))?;
+            each_tick();
             // Tokio's own yield, which lets other tasks and the network go first.
             Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
         });
