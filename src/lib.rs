@@ -9,6 +9,7 @@ pub mod config;
 pub mod http;
 pub mod inbox;
 pub mod json;
+pub mod pattern;
 pub mod previews;
 mod receiver;
 pub mod store;
