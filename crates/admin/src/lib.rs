@@ -1,0 +1,2 @@
+//! The private HTTP API and the console.
+#![forbid(unsafe_code)]

@@ -1,0 +1,2 @@
+//! Everything that a person or an application asks of Switchboard.
+#![forbid(unsafe_code)]
