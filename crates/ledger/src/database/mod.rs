@@ -1,0 +1,9 @@
+//! The two databases behind one way of writing statements. Nothing here knows the tables.
+
+pub(crate) mod connection;
+pub(crate) mod options;
+pub(crate) mod pool;
+pub(crate) mod rows;
+pub(crate) mod sql;
+pub(crate) mod sqlite_file;
+pub(crate) mod yielding;

@@ -1,0 +1,37 @@
+//! Where the ledger is, and who is opening it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Where the ledger is.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Database {
+    /// A file.
+    Sqlite(PathBuf),
+    /// A URL, which may hold a password.
+    Postgres(String),
+}
+
+/// What may be done to a ledger that exists. Anyone may create one that does not.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// Its tables and settings are left as they are.
+    Use,
+    /// Its tables and settings are brought up to date.
+    Migrate,
+    /// The same, and it is known to have a worker for as long as it stays open.
+    Work,
+}
+
+/// How to open a ledger.
+#[derive(Clone)]
+pub struct Options {
+    /// Where it is.
+    pub database: Database,
+    /// What may be done to it.
+    pub access: Access,
+    /// How long an idempotency key counts.
+    pub idempotency_window: Duration,
+    /// How long a process that freezes in a transaction may keep others waiting on PostgreSQL.
+    pub lease: Duration,
+}

@@ -1,0 +1,81 @@
+//! What can go wrong with the ledger.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// A failure of the database, or a reason not to use it.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The database failed, or raised an error.
+    #[error("database: {}", .0.as_database_error().map_or(.0.to_string(), |error| error.message().into()))]
+    Database(sqlx::Error),
+    /// The database did not answer in time.
+    #[error("database: no answer in {} seconds", .0.as_secs())]
+    Silent(Duration),
+    /// The database cannot hold every character.
+    #[error("database: its encoding is {0}, and the ledger needs one whose encoding is UTF8")]
+    NotUtf8(String),
+    /// The SQLite file that was open is no longer the one at its path.
+    #[error("the ledger at {} has been removed or replaced", .0.display())]
+    Replaced(PathBuf),
+    /// The tables are older than this build, and it was not asked to change them.
+    #[error("the ledger is at version {found}, and must be migrated to version {needed}")]
+    Outdated {
+        /// The ledger's version.
+        found: usize,
+        /// This build's.
+        needed: usize,
+    },
+    /// The tables are newer than this build.
+    #[error(
+        "the ledger is at version {found} and this build knows only {known}: upgrade switchboard"
+    )]
+    TooNew {
+        /// The ledger's version.
+        found: usize,
+        /// This build's.
+        known: usize,
+    },
+    /// An older worker would go on writing to tables that had changed under it.
+    #[error(
+        "the ledger cannot be migrated while an older worker is using it: stop every worker first"
+    )]
+    InUse,
+    /// A file could not be used.
+    #[error("{0}: {1}")]
+    File(String, std::io::Error),
+}
+
+/// This crate's results.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Database(error)
+    }
+}
+
+impl Error {
+    /// Whether the database refused the values that it was given, so that trying the same ones
+    /// again cannot help.
+    pub fn is_refusal_of_data(&self) -> bool {
+        const SQLITE_TOOBIG: u32 = 18;
+        const SQLITE_CONSTRAINT: u32 = 19;
+        const SQLITE_MISMATCH: u32 = 20;
+
+        let Self::Database(sqlx::Error::Database(error)) = self else { return false };
+        let code = error.code().unwrap_or_default();
+        if error.try_downcast_ref::<sqlx::postgres::PgDatabaseError>().is_some() {
+            // Bad data, a broken constraint, a value past a limit, and a trigger's exception.
+            return ["22", "23", "54", "P0001"].iter().any(|class| code.starts_with(class));
+        }
+        let primary = code.parse::<u32>().map(|extended| extended & 0xff);
+        matches!(primary, Ok(SQLITE_TOOBIG | SQLITE_CONSTRAINT | SQLITE_MISMATCH))
+    }
+
+    /// Whether PostgreSQL ended the transaction to break a deadlock. Running it again will do.
+    pub fn is_deadlock(&self) -> bool {
+        matches!(self, Self::Database(sqlx::Error::Database(error)) if error.code().as_deref() == Some("40P01"))
+    }
+}
