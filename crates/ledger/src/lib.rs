@@ -7,6 +7,8 @@
 
 mod database;
 mod error;
+mod migrate;
+mod opened;
 
 pub use crate::database::options::{Access, Database, Options};
 pub use crate::error::{Error, Result};

@@ -1,0 +1,56 @@
+-- The application's own SQLite library runs this trigger, so it uses nothing recent.
+-- Drivers bind text as blobs and numbers too, so every value is cast.
+
+CREATE VIEW switchboard_now AS
+  SELECT CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) AS ms;
+
+CREATE TRIGGER switchboard_emit_insert INSTEAD OF INSERT ON switchboard_emit
+BEGIN
+  SELECT CASE
+    WHEN coalesce(length(NEW.event_type), 0) NOT BETWEEN 1 AND 255
+      THEN RAISE(ABORT, 'switchboard_emit: event_type must be 1 to 255 characters')
+    WHEN length(NEW.tenant) NOT BETWEEN 1 AND 255
+      THEN RAISE(ABORT, 'switchboard_emit: tenant must be null or 1 to 255 characters')
+    WHEN length(NEW.idempotency_key) NOT BETWEEN 1 AND 255
+      THEN RAISE(ABORT, 'switchboard_emit: idempotency_key must be null or 1 to 255 characters')
+    WHEN length(NEW.event_id) NOT BETWEEN 1 AND 128 OR CAST(NEW.event_id AS TEXT) GLOB '*[^A-Za-z0-9_-]*'
+      THEN RAISE(ABORT, 'switchboard_emit: event_id must be null or 1 to 128 of A-Za-z0-9_-')
+    WHEN length(CAST(NEW.payload AS BLOB)) > 10485760
+      THEN RAISE(ABORT, 'switchboard_emit: payload is too large; the limit is 10 MiB')
+    WHEN NEW.payload IS NULL OR NOT json_valid(CAST(NEW.payload AS TEXT))
+      THEN RAISE(ABORT, 'switchboard_emit: payload is not JSON')
+  END;
+
+  DELETE FROM switchboard_keys
+  WHERE tenant = CAST(coalesce(NEW.tenant, '') AS TEXT)
+    AND idempotency_key = CAST(NEW.idempotency_key AS TEXT)
+    AND created_at <= (SELECT ms - idempotency_window FROM switchboard_now, switchboard_settings);
+
+  -- A repeat ends here, quietly or not.
+  SELECT CASE
+    WHEN content = NEW.event_type || char(10) || CAST(NEW.payload AS TEXT) THEN RAISE(IGNORE)
+    ELSE RAISE(ABORT, 'switchboard_emit: this idempotency_key was used with other content')
+  END
+  FROM switchboard_keys
+  WHERE tenant = CAST(coalesce(NEW.tenant, '') AS TEXT)
+    AND idempotency_key = CAST(NEW.idempotency_key AS TEXT);
+
+  SELECT RAISE(ABORT, 'switchboard_emit: this event_id has been used')
+  FROM (SELECT CAST(NEW.event_id AS TEXT) AS id, CAST(coalesce(NEW.tenant, '') AS TEXT) AS owner) AS given
+  WHERE EXISTS (SELECT 1 FROM switchboard_staged WHERE event_id = given.id AND tenant = owner)
+    OR EXISTS (SELECT 1 FROM switchboard_messages
+               WHERE event_id = given.id AND source = 'outbox' AND tenant = owner);
+
+  -- The UUIDv7 is made here so that a repeated key can be told the first id at once.
+  INSERT INTO switchboard_staged (tenant, event_id, event_type, idempotency_key, emitted_at, size, payload)
+  SELECT CAST(coalesce(NEW.tenant, '') AS TEXT),
+    coalesce(CAST(NEW.event_id AS TEXT), printf('%08x-%04x-7%03x-%04x-%012x', ms >> 16, ms & 65535,
+      random() & 4095, (random() & 16383) | 32768, random() & 281474976710655)),
+    CAST(NEW.event_type AS TEXT), CAST(NEW.idempotency_key AS TEXT), ms,
+    length(CAST(NEW.payload AS BLOB)), CAST(NEW.payload AS TEXT)
+  FROM switchboard_now;
+
+  INSERT INTO switchboard_keys (tenant, idempotency_key, event_id, created_at, content)
+  SELECT tenant, idempotency_key, event_id, emitted_at, event_type || char(10) || payload
+  FROM switchboard_staged WHERE id = last_insert_rowid() AND idempotency_key IS NOT NULL;
+END;

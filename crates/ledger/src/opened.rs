@@ -1,0 +1,139 @@
+//! A database that has been opened, checked and migrated.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::database::connection::Connection;
+use crate::database::options::{Access, Database, Options};
+use crate::database::pool::{DEADLINE, Pool, within};
+use crate::database::sqlite_file::{self, Identity};
+use crate::database::yielding::Yielding;
+use crate::error::{Error, Result};
+use crate::migrate;
+
+const READERS: usize = 4;
+const POSTGRES_WRITERS: usize = 4;
+
+pub(crate) struct Opened {
+    pub(crate) readers: Arc<Pool>,
+    /// SQLite makes a second writer sleep and retry, so ours queue for one connection instead.
+    pub(crate) writers: Arc<Pool>,
+    pub(crate) sqlite: Option<SqliteFile>,
+}
+
+pub(crate) struct SqliteFile {
+    pub(crate) yielding: Mutex<Yielding>,
+    /// The database, and its write-ahead log if it has one.
+    files: Vec<Identity>,
+    /// SQLite deletes the log when the last connection closes, so one stays open.
+    anchor: Mutex<Option<Connection>>,
+    _worker_lock: Option<File>,
+}
+
+/// What to do if there is no ledger.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum IfMissing {
+    Create,
+    /// Someone may be half-way through restoring it, and would overwrite one that we made.
+    Fail,
+}
+
+impl Opened {
+    pub(crate) async fn open(options: &Options, if_missing: IfMissing) -> Result<Self> {
+        let (sqlite, writers) = match &options.database {
+            Database::Sqlite(path) => (Some(open_sqlite(path, options, if_missing).await?), 1),
+            Database::Postgres(_) => {
+                (None, open_postgres(options).await.map(|()| POSTGRES_WRITERS)?)
+            }
+        };
+        let session_name = match options.access {
+            Access::Work => format!("switchboard work {}", this_process()),
+            Access::Use | Access::Migrate => "switchboard".into(),
+        };
+        Ok(Self {
+            readers: Pool::new(options, &session_name, READERS),
+            writers: Pool::new(options, &session_name, writers),
+            sqlite,
+        })
+    }
+
+    /// Fails if what is open is no longer the ledger at the configured path.
+    pub(crate) fn check_in_place(&self) -> Result<()> {
+        self.sqlite.iter().flat_map(|sqlite| &sqlite.files).try_for_each(Identity::check)
+    }
+
+    pub(crate) async fn close(&self) {
+        self.readers.close().await;
+        self.writers.close().await;
+        let anchor = self.sqlite.as_ref().and_then(|sqlite| sqlite.anchor.lock().take());
+        if let Some(mut anchor) = anchor {
+            if self.check_in_place().is_err() {
+                // The log belongs to the file that was moved away, and must not be applied to the
+                // one that has taken its place.
+                let _ = anchor.script("PRAGMA wal_checkpoint(TRUNCATE)").await;
+            }
+            anchor.close().await;
+        }
+    }
+}
+
+async fn open_sqlite(
+    path: &std::path::Path,
+    options: &Options,
+    if_missing: IfMissing,
+) -> Result<SqliteFile> {
+    let missing = || Error::Replaced(path.into());
+    if if_missing == IfMissing::Create {
+        sqlite_file::create(path)?;
+    }
+    let database = Identity::of(path).ok_or_else(missing)?;
+    let mut connection = Connection::open(options, "").await?;
+    check_encoding(&mut connection, "PRAGMA encoding").await?;
+    let found = migrate::version(&mut connection).await?;
+    if found == 0 && if_missing == IfMissing::Fail {
+        return Err(missing());
+    }
+    // A file with anything in it may be an application's, whose journal mode is its own.
+    if connection.script("PRAGMA page_count").await?.value()? == Some(0_i64) {
+        // Fails only if another process is making the same change.
+        let _ =
+            connection.script("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL").await;
+    }
+    migrate::prepare(&mut connection, found, options).await?;
+    let is_shared = !connection.script(migrate::OTHERS_TABLES).await?.is_empty();
+    let is_worker = options.access == Access::Work;
+    Ok(SqliteFile {
+        yielding: Mutex::new(Yielding::new(is_shared)),
+        files: [database].into_iter().chain(Identity::of_log(path)).collect(),
+        anchor: Mutex::new(Some(connection)),
+        _worker_lock: is_worker.then(|| sqlite_file::announce_worker(path)).transpose()?,
+    })
+}
+
+async fn open_postgres(options: &Options) -> Result<()> {
+    let connect = async {
+        let mut connection = Connection::open(options, "switchboard").await?;
+        check_encoding(&mut connection, "SHOW server_encoding").await?;
+        let found = migrate::version(&mut connection).await?;
+        Ok((connection, found))
+    };
+    let (mut connection, found) = within(DEADLINE, connect).await?;
+    // A migration takes as long as the tables are large.
+    let deadline = if found == migrate::VERSION { DEADLINE } else { DEADLINE * 360 };
+    within(deadline, migrate::prepare(&mut connection, found, options)).await?;
+    connection.close().await;
+    Ok(())
+}
+
+async fn check_encoding(connection: &mut Connection, question: &str) -> Result<()> {
+    match connection.script(question).await?.value::<String>()?.unwrap_or_default() {
+        encoding if encoding.replace('-', "") == "UTF8" => Ok(()),
+        other => Err(Error::NotUtf8(other)),
+    }
+}
+
+fn this_process() -> String {
+    format!("{}@{}", std::process::id(), rustix::system::uname().nodename().to_string_lossy())
+}
