@@ -5,10 +5,19 @@
 //! already routed: this crate knows nothing of configuration files, HTTP or the command line.
 #![forbid(unsafe_code)]
 
+mod counts;
 mod database;
 mod error;
+mod event;
+mod handle;
 mod migrate;
 mod opened;
+mod records;
+mod tail;
 
 pub use crate::database::options::{Access, Database, Options};
 pub use crate::error::{Error, Result};
+pub use crate::event::{Event, EventKind};
+pub use crate::handle::Ledger;
+pub use crate::records::{Attempt, DeliveryState, OUTBOX, Record, State, Target, storable};
+pub use crate::tail::Tail;

@@ -1,0 +1,198 @@
+//! The handle on a ledger, and its write transactions.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::counts::Changes;
+use crate::database::options::{Database, Options};
+use crate::database::pool::{Borrowed, DEADLINE};
+use crate::database::rows::Rows;
+use crate::database::sql::{Sql, Value, row, sql};
+use crate::database::sqlite_file;
+use crate::error::Result;
+use crate::event::Event;
+use crate::migrate;
+use crate::opened::{IfMissing, Opened};
+
+/// Connections to the ledger. Cheap to clone.
+///
+/// If a SQLite file is replaced, it goes over to the new one. While there is none, calls fail.
+#[derive(Clone)]
+pub struct Ledger {
+    shared: Arc<Shared>,
+    deadline: Duration,
+}
+
+struct Shared {
+    options: Options,
+    current: Mutex<Arc<Opened>>,
+    /// Held while going over to a new file; `None` in a handle that must not.
+    reopening: Option<tokio::sync::Mutex<()>>,
+}
+
+impl Ledger {
+    /// The version of the tables that this build uses.
+    pub const VERSION: usize = migrate::VERSION;
+
+    /// Connects, and creates the tables if there are none.
+    pub async fn open(options: Options) -> Result<Self> {
+        let current = Mutex::new(Arc::new(Opened::open(&options, IfMissing::Create).await?));
+        let shared = Shared { options, current, reopening: Some(tokio::sync::Mutex::default()) };
+        Ok(Self { shared: Arc::new(shared), deadline: DEADLINE })
+    }
+
+    /// A handle whose calls fail once the file has been replaced. It is for a caller that remembers
+    /// ids, which would mean other messages in another file.
+    pub async fn pinned(&self) -> Result<Self> {
+        let current = Mutex::new(self.opened().await?);
+        let shared = Shared { options: self.shared.options.clone(), current, reopening: None };
+        Ok(Self { shared: Arc::new(shared), deadline: self.deadline })
+    }
+
+    /// Fails if the SQLite file that is open is no longer the one at its path.
+    pub fn check_in_place(&self) -> Result<()> {
+        self.shared.current.lock().check_in_place()
+    }
+
+    /// A handle that gives PostgreSQL this long for each statement, in place of ten seconds.
+    pub fn with_deadline(&self, deadline: Duration) -> Self {
+        Self { shared: self.shared.clone(), deadline }
+    }
+
+    /// Closes every connection, which lets SQLite fold its log into the file.
+    pub async fn close(&self) {
+        let opened = self.shared.current.lock().clone();
+        opened.close().await;
+    }
+
+    /// Fails unless the database answers.
+    pub async fn ping(&self) -> Result<()> {
+        self.read(sql!("SELECT 1 FROM switchboard_settings")).await.map(drop)
+    }
+
+    /// A name for each worker that has this ledger open. SQLite tells only whether there is any.
+    pub async fn workers(&self) -> Result<Vec<String>> {
+        if let Database::Sqlite(path) = &self.shared.options.database {
+            return Ok(Vec::from_iter(
+                sqlite_file::has_worker(path).then(|| "this machine".into()),
+            ));
+        }
+        let sessions: Vec<String> = self.read(sql!(migrate::WORKER_SESSIONS)).await?.column()?;
+        Ok(sessions
+            .iter()
+            .map(|name| name.trim_start_matches("switchboard work ").into())
+            .collect())
+    }
+
+    pub(crate) fn is_postgres(&self) -> bool {
+        matches!(self.shared.options.database, Database::Postgres(_))
+    }
+
+    /// Runs one statement outside a transaction.
+    pub(crate) async fn read(&self, sql: Sql) -> Result<Rows> {
+        let mut connection = self.opened().await?.readers.borrow(self.deadline).await?;
+        let rows = connection.fetch(sql).await?;
+        connection.give_back();
+        Ok(rows)
+    }
+
+    pub(crate) async fn begin(&self) -> Result<Tx> {
+        let opened = self.opened().await?;
+        let mut connection = opened.writers.borrow(self.deadline).await?;
+        if let Some(sqlite) = &opened.sqlite {
+            let rest = sqlite.yielding.lock().rest(Instant::now());
+            if let Some(rest) = rest {
+                tokio::time::sleep(rest).await;
+            }
+            let version =
+                connection.script("BEGIN IMMEDIATE; PRAGMA data_version").await?.value()?;
+            sqlite.yielding.lock().locked(version, Instant::now());
+        } else {
+            connection.script("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
+        }
+        Ok(Tx { connection, opened, events: Vec::new(), counts: Changes::default() })
+    }
+
+    async fn opened(&self) -> Result<Arc<Opened>> {
+        let current = || self.shared.current.lock().clone();
+        let opened = current();
+        let Some(reopening) = &self.shared.reopening else {
+            return opened.check_in_place().map(|()| opened);
+        };
+        if opened.check_in_place().is_ok() {
+            return Ok(opened);
+        }
+        let _only_one = reopening.lock().await;
+        if current().check_in_place().is_err() {
+            current().close().await;
+            let reopened = Opened::open(&self.shared.options, IfMissing::Fail).await?;
+            *self.shared.current.lock() = Arc::new(reopened);
+        }
+        Ok(current())
+    }
+}
+
+/// A write transaction, with the lifecycle events and the changes of counts that it will have
+/// caused. Dropping it rolls it back, at the cost of its connection.
+pub(crate) struct Tx {
+    connection: Borrowed,
+    opened: Arc<Opened>,
+    events: Vec<Event>,
+    pub(crate) counts: Changes,
+}
+
+impl Tx {
+    pub(crate) fn is_postgres(&self) -> bool {
+        self.connection.is_postgres()
+    }
+
+    pub(crate) async fn execute(&mut self, sql: Sql) -> Result<()> {
+        self.fetch(sql).await.map(drop)
+    }
+
+    pub(crate) async fn fetch(&mut self, sql: Sql) -> Result<Rows> {
+        self.connection.fetch(sql).await
+    }
+
+    pub(crate) fn announce(&mut self, event: Event) {
+        self.events.push(event);
+    }
+
+    /// Takes turns with other machines, for work that depends on order. Call it before touching any
+    /// row. On SQLite every transaction has its turn already.
+    pub(crate) async fn take_turn(&mut self) -> Result<()> {
+        if self.is_postgres() { self.execute(sql!(migrate::TAKE_TURN)).await } else { Ok(()) }
+    }
+
+    /// Commits, and hands back the events, which are now true. It succeeds only if the ledger at the
+    /// configured path has the commit.
+    pub(crate) async fn commit(mut self) -> Result<Vec<Event>> {
+        let events = std::mem::take(&mut self.events);
+        let rows = Value::rows(events.iter().map(|event| row![event.time, event.to_json()]));
+        self.execute(sql!("INSERT INTO switchboard_lifecycle (created_at, event) VALUES ?", rows))
+            .await?;
+        // Last, since every transaction wants these few rows.
+        for statement in std::mem::take(&mut self.counts).into_statements() {
+            self.execute(statement).await?;
+        }
+        self.end("COMMIT").await.map(|()| events)
+    }
+
+    /// Undoes everything, and keeps the connection.
+    #[expect(dead_code, reason = "the operations that need it come next")]
+    pub(crate) async fn roll_back(self) -> Result<()> {
+        self.end("ROLLBACK").await
+    }
+
+    async fn end(mut self, statement: &str) -> Result<()> {
+        self.connection.script(statement).await?;
+        if let Some(sqlite) = &self.opened.sqlite {
+            sqlite.yielding.lock().released(Instant::now());
+        }
+        self.opened.check_in_place()?;
+        self.connection.give_back();
+        Ok(())
+    }
+}

@@ -1,0 +1,282 @@
+//! The things that the ledger holds: messages, their targets and states, and attempts.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use strum::{EnumString, IntoStaticStr, VariantArray};
+use utoipa::ToSchema;
+
+use crate::database::rows::{Column, FromRow, Row, parsed};
+use crate::database::sql::bind_as;
+use crate::error::Result;
+
+/// The source of emitted messages.
+pub const OUTBOX: &str = "outbox";
+
+/// A message, less its body.
+#[derive(Debug, Clone, PartialEq, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct Record {
+    /// The ledger's own number for it.
+    pub id: i64,
+    /// A source's name, `previews` or `outbox`.
+    pub source: String,
+    /// Whose event it is, in the outbox.
+    pub tenant: Option<String>,
+    /// Unique within its source and tenant.
+    pub event_id: String,
+    /// What happened.
+    pub event_type: Option<String>,
+    /// What it happened to.
+    pub subject: Option<String>,
+    /// A preview's label.
+    pub label: Option<String>,
+    /// Where it stands.
+    pub state: State,
+    /// Why it failed without being run, if it did.
+    pub refusal: Option<String>,
+    /// The event's own time.
+    pub occurred_at: Option<Timestamp>,
+    /// When it was received or emitted.
+    pub received_at: Timestamp,
+    /// When it was stored, or one of its deliveries last ended or was replayed.
+    pub changed_at: Timestamp,
+    /// When its payload was erased, if it has been.
+    pub erased_at: Option<Timestamp>,
+}
+
+impl Record {
+    /// What [`FromRow`] needs, from the messages' table as `m`.
+    pub(crate) const COLUMNS: &str = "m.id, m.source, m.tenant, m.event_id, m.event_type, \
+        m.subject, m.label, m.state, m.refusal, m.occurred_at, m.received_at, m.changed_at, m.erased_at";
+
+    /// A pending message that has no id yet.
+    pub fn new(source: &str, event_id: String, received_at: Timestamp) -> Self {
+        Self {
+            id: 0,
+            source: source.into(),
+            tenant: None,
+            event_id,
+            event_type: None,
+            subject: None,
+            label: None,
+            state: State::Pending,
+            refusal: None,
+            occurred_at: None,
+            received_at,
+            changed_at: received_at,
+            erased_at: None,
+        }
+    }
+}
+
+impl FromRow for Record {
+    fn from_row(row: &Row) -> Result<Self> {
+        Ok(Self {
+            id: row.get("id")?,
+            source: row.get("source")?,
+            tenant: Some(row.get::<String>("tenant")?).filter(|tenant| !tenant.is_empty()),
+            event_id: row.get("event_id")?,
+            event_type: row.optional("event_type")?,
+            subject: row.optional("subject")?,
+            label: row.optional("label")?,
+            state: row.get("state")?,
+            refusal: row.optional("refusal")?,
+            occurred_at: row.optional("occurred_at")?,
+            received_at: row.get("received_at")?,
+            changed_at: row.get("changed_at")?,
+            erased_at: row.optional("erased_at")?,
+        })
+    }
+}
+
+/// Where a message stands, all its deliveries considered.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum State {
+    /// Some delivery is waiting, running or due for a retry.
+    Pending,
+    /// Every delivery succeeded.
+    Processed,
+    /// None is pending, and one has given up.
+    Failed,
+    /// A newer job for the same pull request took its place.
+    Superseded,
+    /// No handler wanted its type.
+    Unhandled,
+    /// A handler wanted its type, but turned it away for its subject or payload.
+    Filtered,
+    /// Someone gave up on it.
+    Cancelled,
+}
+
+impl State {
+    /// Every state.
+    pub const ALL: &[Self] = Self::VARIANTS;
+
+    /// Its name, as stored and shown.
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+}
+
+/// Where one message's way to one target stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema, EnumString, IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum DeliveryState {
+    /// It is due, or will be.
+    Pending,
+    /// It waits behind another message of its subject.
+    Blocked,
+    /// A worker is attempting it, or is about to.
+    Running,
+    /// Its handler succeeded.
+    Processed,
+    /// Its endpoint answered 2xx.
+    Delivered,
+    /// It has given up.
+    Failed,
+    /// A newer job for the same pull request took its place.
+    Superseded,
+    /// Someone gave up on it.
+    Cancelled,
+}
+
+impl DeliveryState {
+    /// Its name, as stored and shown.
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+}
+
+/// Where a delivery goes. It is written as a handler's name, or as `endpoint:` and an id.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Target {
+    /// A handler, by its name.
+    Handler(Arc<str>),
+    /// An endpoint, by its id. An application that keeps its own endpoints may use any text.
+    Endpoint(Arc<str>),
+}
+
+impl Target {
+    const ENDPOINT_PREFIX: &str = "endpoint:";
+
+    /// The handler with this name.
+    pub fn handler(name: &str) -> Self {
+        Self::Handler(name.into())
+    }
+
+    /// The endpoint with this id.
+    pub fn endpoint(id: impl ToString) -> Self {
+        Self::Endpoint(id.to_string().into())
+    }
+
+    /// The handler's name, if it is one.
+    pub fn handler_name(&self) -> Option<&str> {
+        if let Self::Handler(name) = self { Some(name) } else { None }
+    }
+
+    /// The endpoint's id, if it is one.
+    pub fn endpoint_id(&self) -> Option<&str> {
+        if let Self::Endpoint(id) = self { Some(id) } else { None }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Handler(name) => f.write_str(name),
+            Self::Endpoint(id) => write!(f, "{}{id}", Self::ENDPOINT_PREFIX),
+        }
+    }
+}
+
+impl FromStr for Target {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        Ok(text
+            .strip_prefix(Self::ENDPOINT_PREFIX)
+            .map_or_else(|| Self::handler(text), Self::endpoint))
+    }
+}
+
+impl Serialize for Target {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// One try.
+#[derive(Debug, Clone, Default, Serialize, ToSchema)]
+pub struct Attempt {
+    /// When it began.
+    pub started_at: Timestamp,
+    /// How long it took.
+    pub duration_ms: i64,
+    /// Where it was sent, if to an endpoint.
+    pub url: Option<String>,
+    /// An HTTP status, or a command's exit code.
+    pub status: Option<u16>,
+    /// `None` if it succeeded.
+    pub error: Option<String>,
+    /// The start of an HTTP answer, or the end of a command's output.
+    pub output: String,
+}
+
+impl FromRow for Attempt {
+    fn from_row(row: &Row) -> Result<Self> {
+        Ok(Self {
+            started_at: row.get("started_at")?,
+            duration_ms: row.get("duration_ms")?,
+            url: row.optional("url")?,
+            status: row.optional("status")?,
+            error: row.optional("error")?,
+            output: row.get("output")?,
+        })
+    }
+}
+
+bind_as! {
+    State => Text(|state| state.as_str().into()),
+    DeliveryState => Text(|state| state.as_str().into()),
+    &Target => Text(Target::to_string),
+}
+
+macro_rules! named_columns {
+    ($($type:ty),*) => {$(
+        impl Column for $type {
+            fn read(row: &Row, name: &str) -> Result<Option<Self>> {
+                parsed(row, name)
+            }
+        }
+    )*};
+}
+
+named_columns!(State, DeliveryState, Target);
+
+/// Someone else's bytes as text that both databases can hold.
+pub fn storable(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).replace('\0', "\u{fffd}")
+}
