@@ -5,6 +5,7 @@
 //! already routed: this crate knows nothing of configuration files, HTTP or the command line.
 #![forbid(unsafe_code)]
 
+mod accept;
 mod counts;
 mod database;
 mod error;
@@ -12,9 +13,12 @@ mod event;
 mod handle;
 mod migrate;
 mod opened;
+mod previews;
 mod records;
+mod settle;
 mod tail;
 
+pub use crate::accept::{Accepted, BATCH_BYTES, BATCH_MESSAGES, NewDelivery, NewMessage};
 pub use crate::database::options::{Access, Database, Options};
 pub use crate::error::{Error, Result};
 pub use crate::event::{Event, EventKind};

@@ -1,0 +1,237 @@
+//! New messages, which come already routed: deduplicated and stored with their deliveries.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use jiff::Timestamp;
+
+use crate::database::sql::{Value, row, sql};
+use crate::error::Result;
+use crate::event::{Event, EventKind};
+use crate::handle::{Ledger, Tx};
+use crate::records::{DeliveryState, OUTBOX, Record, State, Target};
+use crate::settle::Touched;
+
+/// The most messages that one transaction should take in.
+pub const BATCH_MESSAGES: usize = 500;
+/// The most bytes that one transaction should take in, unless one message is larger.
+pub const BATCH_BYTES: usize = 4 << 20;
+
+/// A message that is ready to be stored.
+#[derive(Clone)]
+pub struct NewMessage {
+    /// Its id is not known yet. With a `refusal`, its deliveries are stored as failed.
+    pub record: Record,
+    /// What its targets are given.
+    pub body: String,
+    /// One for each target.
+    pub deliveries: Vec<NewDelivery>,
+}
+
+/// Where a message is to go.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NewDelivery {
+    /// The handler or endpoint.
+    pub target: Target,
+    /// An endpoint's URL as it is now.
+    pub url: Option<String>,
+    /// For an ordered handler: of the messages in one lane, one runs at a time, in order of arrival.
+    pub lane: Option<String>,
+}
+
+/// What storing some messages did.
+#[derive(Default)]
+pub struct Accepted {
+    /// How many were new.
+    pub stored: usize,
+    /// What was committed.
+    pub events: Vec<Event>,
+    /// The targets that have new work, each with the fewest targets that it shares a message with.
+    pub targets: BTreeMap<Target, usize>,
+}
+
+/// What makes two messages the same one.
+#[derive(PartialEq, Eq, Hash)]
+struct Identity {
+    source: String,
+    tenant: String,
+    event_id: String,
+}
+
+impl Identity {
+    fn of(record: &Record) -> Self {
+        Self {
+            source: record.source.clone(),
+            tenant: record.tenant.clone().unwrap_or_default(),
+            event_id: record.event_id.clone(),
+        }
+    }
+}
+
+impl Ledger {
+    /// Stores the messages that it does not have yet, in one transaction.
+    pub async fn accept(&self, messages: &[NewMessage], now: Timestamp) -> Result<Accepted> {
+        if messages.is_empty() {
+            return Ok(Accepted::default());
+        }
+        let mut tx = self.begin().await?;
+        // Two machines storing the same events in different orders would otherwise deadlock.
+        tx.take_turn().await?;
+        let accepted = tx.accept(messages.iter().collect(), now).await?;
+        Ok(Accepted { events: tx.commit().await?, ..accepted })
+    }
+
+    /// A message's body, which is about `size` bytes; `None` if it has been erased or pruned.
+    pub async fn body(&self, message: i64, size: usize) -> Result<Option<String>> {
+        use crate::database::pool::{DEADLINE, time_to_send};
+
+        let query = sql!("SELECT body FROM switchboard_bodies WHERE message_id = ?", message);
+        self.with_deadline(DEADLINE + time_to_send(size)).read(query).await?.value()
+    }
+}
+
+impl Tx {
+    /// Stores the messages that are new. The events in the result are left to the commit.
+    pub(crate) async fn accept(
+        &mut self,
+        messages: Vec<&NewMessage>,
+        now: Timestamp,
+    ) -> Result<Accepted> {
+        let messages = self.without_pruned(messages).await?;
+        let mut ids = self.insert_records(&messages, now).await?;
+        let (mut bodies, mut routed) = (Vec::new(), Vec::new());
+        for message in messages {
+            let Some(id) = ids.remove(&Identity::of(&message.record)) else { continue };
+            let record = Record { id, ..message.record.clone() };
+            self.welcome(&record, now).await?;
+            bodies.push(row![id, &message.body]);
+            routed.push((record, &message.deliveries[..]));
+        }
+        let insert = "INSERT INTO switchboard_bodies (message_id, body) VALUES ?";
+        self.execute(sql!(insert, Value::rows(bodies))).await?;
+        let targets = self.add_deliveries(&routed, now).await?;
+        Ok(Accepted { stored: routed.len(), events: Vec::new(), targets })
+    }
+
+    /// Gives stored messages deliveries, and returns what [`Accepted::targets`] holds. The messages'
+    /// own states are left as they are.
+    pub(crate) async fn add_deliveries(
+        &mut self,
+        routed: &[(Record, &[NewDelivery])],
+        now: Timestamp,
+    ) -> Result<BTreeMap<Target, usize>> {
+        let (mut rows, mut touched) = (Vec::new(), Touched::default());
+        let mut targets = BTreeMap::new();
+        for (record, deliveries) in routed {
+            for NewDelivery { target, url, lane } in *deliveries {
+                let state = match (&record.refusal, lane) {
+                    (Some(_), _) => DeliveryState::Failed,
+                    (None, Some(_)) => DeliveryState::Blocked,
+                    (None, None) => DeliveryState::Pending,
+                };
+                touched.lane(record, lane.as_deref());
+                rows.push(row![
+                    record.id,
+                    target,
+                    url.as_ref(),
+                    lane.as_ref(),
+                    record.received_at,
+                    state,
+                    now,
+                    record.refusal.as_ref()
+                ]);
+                let crowd = targets.entry(target.clone()).or_insert(usize::MAX);
+                *crowd = deliveries.len().min(*crowd);
+            }
+        }
+        self.execute(sql!(
+            "INSERT INTO switchboard_deliveries (message_id, target, url, lane, arrived_at, state, due_at, error)
+             VALUES ?",
+            Value::rows(rows)
+        ))
+        .await?;
+        self.settle(touched, now).await?;
+        Ok(targets)
+    }
+
+    /// Leaves out the inbound messages whose ids are remembered from before they were pruned.
+    async fn without_pruned<'a>(
+        &mut self,
+        mut messages: Vec<&'a NewMessage>,
+    ) -> Result<Vec<&'a NewMessage>> {
+        let inbound =
+            messages.iter().map(|message| &message.record).filter(|record| record.source != OUTBOX);
+        let event_ids: Vec<_> = inbound.map(|record| &record.event_id).collect();
+        if event_ids.is_empty() {
+            return Ok(messages);
+        }
+        let query = "SELECT source, event_id FROM switchboard_pruned WHERE event_id IN (?)";
+        let mut pruned = HashSet::new();
+        for row in self.fetch(sql!(query, Value::list(event_ids))).await? {
+            let (source, event_id) = (row.get("source")?, row.get("event_id")?);
+            pruned.insert(Identity { source, tenant: String::new(), event_id });
+        }
+        messages.retain(|message| {
+            pruned.is_empty() || !pruned.contains(&Identity::of(&message.record))
+        });
+        Ok(messages)
+    }
+
+    /// Returns the id of each message that was new.
+    async fn insert_records(
+        &mut self,
+        messages: &[&NewMessage],
+        now: Timestamp,
+    ) -> Result<HashMap<Identity, i64>> {
+        let rows = messages.iter().map(|NewMessage { record, body, .. }| {
+            row![
+                &record.source,
+                record.tenant.as_deref().unwrap_or_default(),
+                &record.event_id,
+                record.event_type.as_ref(),
+                record.subject.as_ref(),
+                record.label.as_ref(),
+                record.occurred_at,
+                record.received_at,
+                body.len(),
+                record.state,
+                record.refusal.as_ref(),
+                now
+            ]
+        });
+        let insert = sql!(
+            "INSERT INTO switchboard_messages (source, tenant, event_id, event_type, subject, label,
+               occurred_at, received_at, size, state, refusal, changed_at)
+             VALUES ? ON CONFLICT DO NOTHING RETURNING id, source, tenant, event_id",
+            Value::rows(rows)
+        );
+        let mut ids = HashMap::new();
+        for row in self.fetch(insert).await? {
+            let identity = Identity {
+                source: row.get("source")?,
+                tenant: row.get("tenant")?,
+                event_id: row.get("event_id")?,
+            };
+            ids.insert(identity, row.get("id")?);
+        }
+        Ok(ids)
+    }
+
+    /// Counts, announces and ranks a message that has just been inserted.
+    async fn welcome(&mut self, record: &Record, now: Timestamp) -> Result<()> {
+        let is_emitted = record.source == OUTBOX;
+        self.counts.enter(record, record.state);
+        let kind = if is_emitted { EventKind::Emitted } else { EventKind::Received };
+        self.announce(Event::new(kind, record, now));
+        if record.refusal.is_some() {
+            let kind = if is_emitted { EventKind::DeliveryFailed } else { EventKind::Failed };
+            self.announce(Event { error: record.refusal.clone(), ..Event::new(kind, record, now) });
+            return Ok(());
+        }
+        if record.state == State::Unhandled {
+            let Record { id, source, event_type, .. } = record;
+            tracing::warn!(id, source, event_type, "no handler wants this message");
+        }
+        self.rank_job(record).await?;
+        self.release_label(record, record.state).await
+    }
+}

@@ -1,0 +1,128 @@
+//! What follows from a change in deliveries: each lane has one message at its head, and a message's
+//! state is that of its deliveries.
+
+use std::collections::{BTreeSet, HashMap};
+
+use jiff::Timestamp;
+
+use crate::database::sql::{Value, row, sql};
+use crate::error::Result;
+use crate::handle::Tx;
+use crate::records::{Record, State, Target};
+
+/// What a transaction has touched, and so must [`settle`](Tx::settle).
+#[derive(Default)]
+pub(crate) struct Touched {
+    messages: BTreeSet<i64>,
+    lanes: BTreeSet<String>,
+    /// Those of the lanes that are previews' labels.
+    labels: BTreeSet<String>,
+}
+
+impl Touched {
+    /// Notes a message whose state may have changed. It must have a delivery.
+    pub(crate) fn message(&mut self, id: i64) {
+        self.messages.insert(id);
+    }
+
+    /// Notes the lane, if any, in which one of `message`'s deliveries has changed. The transaction
+    /// must have called [`Tx::take_turn`] if there is one.
+    pub(crate) fn lane(&mut self, message: &Record, lane: Option<&str>) {
+        let Some(lane) = lane else { return };
+        if message.label.is_some() {
+            self.labels.insert(lane.into());
+        }
+        self.lanes.insert(lane.into());
+    }
+}
+
+impl Tx {
+    /// Restores the rules, and names the targets whose deliveries are no longer blocked.
+    pub(crate) async fn settle(
+        &mut self,
+        mut touched: Touched,
+        now: Timestamp,
+    ) -> Result<Vec<Target>> {
+        touched.messages.extend(self.supersede_stale_jobs(&touched.labels).await?);
+        // `|| ''` makes the planner go by the message, and not through all of a long lane.
+        let unblock = sql!(
+            "WITH v (lane) AS (VALUES ?)
+             UPDATE switchboard_deliveries SET state = 'pending', due_at = ? WHERE id IN (
+               SELECT d.id FROM v CROSS JOIN switchboard_deliveries d
+               WHERE d.state = 'blocked' AND d.lane || '' = v.lane AND d.message_id = coalesce(
+                 (SELECT message_id FROM switchboard_deliveries
+                  WHERE lane = v.lane AND state IN ('pending', 'running') LIMIT 1),
+                 (SELECT message_id FROM switchboard_deliveries
+                  WHERE lane = v.lane AND state = 'blocked' ORDER BY arrived_at, id LIMIT 1)))
+             RETURNING target",
+            Value::rows(touched.lanes.iter().map(|lane| row![lane])),
+            now
+        );
+        let unblocked = self.fetch(unblock).await?.column()?;
+
+        let any = "EXISTS (SELECT 1 FROM switchboard_deliveries d
+                           WHERE d.message_id = switchboard_messages.id AND d.state";
+        let state_of_deliveries = format!(
+            "CASE WHEN {any} IN ('pending', 'running', 'blocked')) THEN 'pending'
+                  WHEN {any} = 'failed') THEN 'failed'
+                  WHEN {any} = 'superseded') THEN 'superseded'
+                  WHEN {any} = 'cancelled') THEN 'cancelled'
+                  ELSE 'processed' END"
+        );
+        self.change_states(touched.messages, &state_of_deliveries, now).await?;
+        Ok(unblocked)
+    }
+
+    /// Sets the state of messages that have no deliveries.
+    #[expect(dead_code, reason = "the operations that need it come next")]
+    pub(crate) async fn set_state(
+        &mut self,
+        messages: BTreeSet<i64>,
+        state: State,
+        now: Timestamp,
+    ) -> Result<()> {
+        self.change_states(messages, &format!("'{}'", state.as_str()), now).await
+    }
+
+    /// Reads messages, and keeps others from changing them until this transaction ends.
+    pub(crate) async fn lock_messages(
+        &mut self,
+        ids: impl IntoIterator<Item = i64>,
+    ) -> Result<Vec<Record>> {
+        let query = format!(
+            "SELECT {} FROM switchboard_messages m WHERE m.id IN (?) ORDER BY m.id {}",
+            Record::COLUMNS,
+            if self.is_postgres() { "FOR UPDATE" } else { "" }
+        );
+        self.fetch(sql!(query, Value::list(ids))).await?.records()
+    }
+
+    /// The only way in which a stored message's state changes, so that the counts follow it.
+    async fn change_states(
+        &mut self,
+        ids: BTreeSet<i64>,
+        new_state: &str,
+        now: Timestamp,
+    ) -> Result<()> {
+        if ids.is_empty() {
+            return Ok(());
+        }
+        // Without the lock, two workers that finish a message's last two deliveries would each see
+        // the other's as still running.
+        let before = self.lock_messages(ids.iter().copied()).await?;
+        let before: HashMap<_, _> = before.iter().map(|message| (message.id, message)).collect();
+        let update = format!(
+            "UPDATE switchboard_messages SET changed_at = ?, state = {new_state}
+             WHERE id IN (?) RETURNING id, state"
+        );
+        for row in self.fetch(sql!(update, now, Value::list(ids))).await? {
+            let state: State = row.get("state")?;
+            if let Some(message) = before.get(&row.get("id")?).filter(|old| old.state != state) {
+                self.counts.leave(message, message.state);
+                self.counts.enter(message, state);
+                self.release_label(message, state).await?;
+            }
+        }
+        Ok(())
+    }
+}
