@@ -11,10 +11,12 @@ mod database;
 mod error;
 mod event;
 mod handle;
+mod health;
 mod migrate;
 mod opened;
 mod previews;
 mod records;
+mod round;
 mod settle;
 mod tail;
 
@@ -23,5 +25,10 @@ pub use crate::database::options::{Access, Database, Options};
 pub use crate::error::{Error, Result};
 pub use crate::event::{Event, EventKind};
 pub use crate::handle::Ledger;
+pub use crate::health::{Health, SLOW};
 pub use crate::records::{Attempt, DeliveryState, OUTBOX, Record, State, Target, storable};
+pub use crate::round::{
+    Due, Finished, INLINE_BYTES, Isolation, Leased, Look, MAX_JOB_BYTES, MAX_LOST, Round,
+    RoundResult, Terms, Verdict, Want,
+};
 pub use crate::tail::Tail;

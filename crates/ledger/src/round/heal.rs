@@ -1,0 +1,132 @@
+//! Keeps each endpoint's health, and brings its backlog forward when it recovers.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::look::{by_target, select_health};
+use super::terms::{Finished, RoundResult, Verdict, Want};
+use crate::database::sql::{Value, row, sql};
+use crate::error::Result;
+use crate::event::Event;
+use crate::handle::Tx;
+use crate::health::Health;
+use crate::records::Target;
+
+/// How many retries each success brings forward. A backlog then falls due as fast as the endpoint
+/// takes it, and stops doing so if the endpoint fails again.
+const HASTENED_BY_A_SUCCESS: usize = 4;
+
+impl Tx {
+    /// Takes the attempts into account, and puts the health of their endpoints and of the wanted
+    /// ones into `result`.
+    pub(super) async fn update_health(
+        &mut self,
+        finished: &[&Finished],
+        wants: &[Want],
+        now: Timestamp,
+        result: &mut RoundResult,
+    ) -> Result<()> {
+        let attempted = finished.iter().map(|done| &done.delivery.target);
+        let Some(query) = select_health(attempted.chain(wants.iter().map(|want| &want.target)))
+        else {
+            return Ok(());
+        };
+        // With the lock, two workers cannot both announce the same change.
+        let lock = if self.is_postgres() { "FOR UPDATE" } else { "" };
+        let before = by_target(self.fetch(query.then(sql!(lock))).await?)?;
+        let mut after = before.clone();
+        let mut successes = BTreeMap::<&Target, usize>::new();
+
+        for done in finished {
+            let delivery = &done.delivery;
+            let (Target::Endpoint(_), Some(attempt)) = (&delivery.target, &done.attempt) else {
+                continue;
+            };
+            let health = after.entry(delivery.target.clone()).or_default();
+            health.paused_until = health.paused_until.max(done.pause_until);
+            if let Some(change) = health.record(attempt, delivery.tries > 0) {
+                let event = Event::new(change, &delivery.message, now);
+                self.announce(event.about(&delivery.target, attempt.error.as_deref()));
+            }
+            if done.verdict == Verdict::Succeeded && health.hasten_before.is_some() {
+                *successes.entry(&delivery.target).or_default() += 1;
+            }
+        }
+        for (target, successes) in successes {
+            if let Some(health) = after.get_mut(target) {
+                self.hasten(target, health, successes * HASTENED_BY_A_SUCCESS, now).await?;
+                result.due.insert(target.clone());
+            }
+        }
+        self.save_health(
+            after.iter().filter(|(target, health)| before.get(target) != Some(health)),
+        )
+        .await?;
+        let paused = after.iter().filter(|(_, health)| health.is_paused(now));
+        result.paused = paused.map(|(target, _)| target.clone()).collect();
+        result.health = after;
+        Ok(())
+    }
+
+    /// Makes up to `count` of an endpoint's retries due now. The early attempt is an extra one, so
+    /// a message that fails it goes on with its schedule where it was.
+    async fn hasten(
+        &mut self,
+        target: &Target,
+        health: &mut Health,
+        count: usize,
+        now: Timestamp,
+    ) -> Result<()> {
+        let skip_locked = if self.is_postgres() { "FOR UPDATE SKIP LOCKED" } else { "" };
+        let update = format!(
+            "UPDATE switchboard_deliveries SET due_at = ?, hastened_at = ?, tries = tries - 1 WHERE id IN (
+               SELECT id FROM switchboard_deliveries
+               WHERE state = 'pending' AND target = ? AND due_at > ? AND tries > 0
+                 AND coalesce(hastened_at, -1) < ?
+               ORDER BY due_at, id LIMIT ? {skip_locked})
+             RETURNING id"
+        );
+        let hastened =
+            self.fetch(sql!(update, now, now, target, now, health.hasten_before, count)).await?;
+        if hastened.0.len() < count {
+            health.hasten_before = None;
+        }
+        Ok(())
+    }
+
+    async fn save_health<'a>(
+        &mut self,
+        changed: impl Iterator<Item = (&'a Target, &'a Health)>,
+    ) -> Result<()> {
+        let rows =
+            changed.map(|(target, health)| {
+                let Health {
+                    slow,
+                    succeeded_at,
+                    failing_since,
+                    failures,
+                    paused_until,
+                    hasten_before,
+                } = *health;
+                row![
+                    target,
+                    slow,
+                    succeeded_at,
+                    failing_since,
+                    failures,
+                    paused_until,
+                    hasten_before
+                ]
+            });
+        let upsert = sql!(
+            "INSERT INTO switchboard_health
+               (target, slow, succeeded_at, failing_since, failures, paused_until, hasten_before) VALUES ?
+             ON CONFLICT (target) DO UPDATE SET slow = excluded.slow, succeeded_at = excluded.succeeded_at,
+               failing_since = excluded.failing_since, failures = excluded.failures,
+               paused_until = excluded.paused_until, hasten_before = excluded.hasten_before",
+            Value::rows(rows)
+        );
+        self.execute(upsert).await
+    }
+}

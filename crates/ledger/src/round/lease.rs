@@ -1,0 +1,201 @@
+//! Leases the deliveries that are due.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+
+use super::terms::{Finished, Isolation, Leased, Round, RoundResult, Terms, Verdict, Want};
+use crate::database::rows::{FromRow, Row};
+use crate::database::sql::{Value, row, sql};
+use crate::error::Result;
+use crate::handle::Tx;
+use crate::previews::Admission;
+use crate::records::{Record, Target};
+
+/// A body up to this size comes with its lease.
+pub const INLINE_BYTES: usize = 32 << 10;
+/// The same for a job, which the worker's rules must read before it may run.
+pub const MAX_JOB_BYTES: usize = 64 << 10;
+
+/// A delivery that is due.
+struct Candidate {
+    id: i64,
+    message_id: i64,
+    due_at: i64,
+    url: Option<String>,
+    lane: Option<String>,
+    tries: usize,
+    lost: usize,
+    isolation: Isolation,
+}
+
+/// A message as its deliveries need it.
+struct Loaded {
+    record: Arc<Record>,
+    size: usize,
+    body: Option<Bytes>,
+}
+
+impl Tx {
+    pub(super) async fn lease(
+        &mut self,
+        round: &Round,
+        terms: &Terms<'_>,
+        now: Timestamp,
+        result: &mut RoundResult,
+    ) -> Result<()> {
+        let wants: Vec<_> =
+            round.wants.iter().filter(|want| !result.paused.contains(&want.target)).collect();
+        let mut candidates = self.due_deliveries(&wants, now).await?;
+        let mut holds_last_chance = round.holds_last_chance;
+        let mut chosen = Vec::new();
+        for want in wants {
+            let mut due = candidates.remove(&want.target).unwrap_or_default();
+            due.sort_by_key(|candidate| (candidate.due_at, candidate.id));
+            let admitted = want.admits(due.iter().map(|one| one.isolation), &mut holds_last_chance);
+            if admitted == want.count {
+                result.due.insert(want.target.clone());
+            } else if admitted < due.len() {
+                result.must_drain.insert(want.target.clone());
+            } else {
+                result.due.remove(&want.target);
+            }
+            chosen
+                .extend(due.into_iter().take(admitted).map(|candidate| (&want.target, candidate)));
+        }
+        if chosen.is_empty() {
+            return Ok(());
+        }
+
+        let hold =
+            sql!("UPDATE switchboard_deliveries SET state = 'running', lease = ?,", terms.token)
+                .then(terms.leased_until(now))
+                .then(sql!(
+                    "WHERE id IN (?)",
+                    Value::list(chosen.iter().map(|(_, candidate)| candidate.id))
+                ));
+        self.execute(hold).await?;
+        let messages =
+            self.load_messages(chosen.iter().map(|(_, one)| one.message_id).collect()).await?;
+
+        let mut turned_away = Vec::new();
+        for (target, candidate) in chosen {
+            let Some(message) = messages.get(&candidate.message_id) else { continue };
+            let delivery = candidate.into_leased(target, message);
+            match self.objection(&delivery, terms).await? {
+                Some(verdict) => {
+                    result.due.insert(target.clone());
+                    turned_away.push(Finished::unattempted(Arc::new(delivery), verdict));
+                }
+                None => result.leased.push(delivery),
+            }
+        }
+        result.due.extend(self.finish(terms.token, &turned_away, now).await?.unblocked);
+        Ok(())
+    }
+
+    /// Up to the wanted number of each target's due deliveries.
+    async fn due_deliveries(
+        &mut self,
+        wants: &[&Want],
+        now: Timestamp,
+    ) -> Result<HashMap<Target, Vec<Candidate>>> {
+        // SQLite cannot take a limit from a row, so there is a statement for each count.
+        let mut by_count = BTreeMap::<_, Vec<_>>::new();
+        for want in wants {
+            by_count.entry(want.count).or_default().push(row![&want.target]);
+        }
+        let due = "FROM switchboard_deliveries
+                   WHERE state = 'pending' AND target = v.name AND due_at <= ? ORDER BY due_at, id LIMIT ?";
+        let pick = match self.is_postgres() {
+            true => format!("LATERAL (SELECT * {due} FOR UPDATE SKIP LOCKED) d"),
+            false => format!("switchboard_deliveries d WHERE d.id IN (SELECT id {due})"),
+        };
+        let query = format!(
+            "WITH v (name) AS (VALUES ?)
+             SELECT d.id, d.message_id, d.target, d.due_at, d.url, d.lane, d.tries, d.lost, d.lost_in_a_row
+             FROM v CROSS JOIN {pick}"
+        );
+        let mut candidates = HashMap::<_, Vec<_>>::new();
+        for (count, targets) in by_count {
+            for row in self.fetch(sql!(&query, Value::rows(targets), now, count)).await? {
+                candidates.entry(row.get("target")?).or_default().push(Candidate::from_row(&row)?);
+            }
+        }
+        Ok(candidates)
+    }
+
+    async fn load_messages(&mut self, ids: BTreeSet<i64>) -> Result<HashMap<i64, Loaded>> {
+        let query = format!(
+            "SELECT {}, m.size,
+               CASE WHEN m.size <= CASE WHEN m.label IS NULL THEN {INLINE_BYTES} ELSE {MAX_JOB_BYTES} END
+               THEN (SELECT body FROM switchboard_bodies WHERE message_id = m.id) END AS body
+             FROM switchboard_messages m WHERE m.id IN (?)",
+            Record::COLUMNS
+        );
+        let mut messages = HashMap::new();
+        for row in self.fetch(sql!(query, Value::list(ids))).await? {
+            let record = Arc::new(Record::from_row(&row)?);
+            let body = row.optional::<String>("body")?;
+            messages.insert(
+                record.id,
+                Loaded { record, size: row.get("size")?, body: body.map(Bytes::from) },
+            );
+        }
+        Ok(messages)
+    }
+
+    /// What ends a delivery before it is attempted, if anything does.
+    async fn objection(&mut self, delivery: &Leased, terms: &Terms<'_>) -> Result<Option<Verdict>> {
+        let message = &delivery.message;
+        if let Some(refusal) = (terms.refusal)(delivery) {
+            return Ok(Some(Verdict::Failed(refusal)));
+        }
+        if message.refusal.is_some() {
+            // It has been replayed, and the rules that refused it have changed.
+            let forget =
+                sql!("UPDATE switchboard_messages SET refusal = NULL WHERE id = ?", message.id);
+            self.execute(forget).await?;
+            self.rank_job(message).await?;
+        }
+        Ok(match self.admit_job(message).await? {
+            Admission::Run => None,
+            Admission::Superseded => Some(Verdict::Superseded),
+            Admission::Refused(why) => Some(Verdict::Failed(why)),
+        })
+    }
+}
+
+impl Candidate {
+    fn into_leased(self, target: &Target, message: &Loaded) -> Leased {
+        Leased {
+            id: self.id,
+            target: target.clone(),
+            url: self.url,
+            lane: self.lane,
+            tries: self.tries,
+            lost: self.lost,
+            isolation: self.isolation,
+            message: message.record.clone(),
+            size: message.size,
+            body: message.body.clone(),
+        }
+    }
+}
+
+impl FromRow for Candidate {
+    fn from_row(row: &Row) -> Result<Self> {
+        Ok(Self {
+            id: row.get("id")?,
+            message_id: row.get("message_id")?,
+            due_at: row.get("due_at")?,
+            url: row.optional("url")?,
+            lane: row.optional("lane")?,
+            tries: row.get("tries")?,
+            lost: row.get("lost")?,
+            isolation: Isolation::after(row.get("lost_in_a_row")?),
+        })
+    }
+}
