@@ -8,6 +8,7 @@
 mod accept;
 mod counts;
 mod database;
+mod emit;
 mod error;
 mod event;
 mod handle;
@@ -18,10 +19,13 @@ mod previews;
 mod records;
 mod round;
 mod settle;
+mod staged;
+mod subscribers;
 mod tail;
 
 pub use crate::accept::{Accepted, BATCH_BYTES, BATCH_MESSAGES, NewDelivery, NewMessage};
 pub use crate::database::options::{Access, Database, Options};
+pub use crate::emit::{Emit, MAX_PAYLOAD_BYTES};
 pub use crate::error::{Error, Result};
 pub use crate::event::{Event, EventKind};
 pub use crate::handle::Ledger;
@@ -31,4 +35,6 @@ pub use crate::round::{
     Due, Finished, INLINE_BYTES, Isolation, Leased, Look, MAX_JOB_BYTES, MAX_LOST, Round,
     RoundResult, Terms, Verdict, Want,
 };
+pub use crate::staged::{Line, LineCursor, Staged};
+pub use crate::subscribers::{SealedEndpoint, Subscription};
 pub use crate::tail::Tail;

@@ -1,0 +1,155 @@
+//! The ledger's endpoints as the worker needs them: who wants an event, and how to reach them now.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::RangeInclusive;
+
+use jiff::Timestamp;
+use switchboard_api::pattern;
+
+use crate::database::sql::{Value, sql};
+use crate::error::Result;
+use crate::handle::{Ledger, Tx};
+use crate::staged::Line;
+
+/// An endpoint that wants a type of event, or did.
+#[derive(Debug, Clone)]
+pub struct Subscription {
+    /// The endpoint's id.
+    pub endpoint: String,
+    /// Its URL now.
+    pub url: String,
+    /// When it has wanted this type.
+    pub periods: Vec<RangeInclusive<Timestamp>>,
+    /// When it has been disabled.
+    pub pauses: Vec<RangeInclusive<Timestamp>>,
+}
+
+impl Subscription {
+    /// Whether it gets an event that was emitted at this time. Times are known to the millisecond,
+    /// and one that could be on either side of a change counts as wanted.
+    pub fn wants(&self, emitted_at: Timestamp) -> bool {
+        let is_within =
+            |pause: &RangeInclusive<_>| *pause.start() < emitted_at && emitted_at < *pause.end();
+        self.periods.iter().any(|period| period.contains(&emitted_at))
+            && !self.pauses.iter().any(is_within)
+    }
+}
+
+/// How to reach an active endpoint, with its secrets still encrypted.
+#[derive(Clone)]
+pub struct SealedEndpoint {
+    /// Its id.
+    pub id: i64,
+    /// Where its webhooks go.
+    pub url: String,
+    /// Names the key that encrypted its secrets and headers.
+    pub key_fingerprint: String,
+    /// Its current secret, then those that still sign after a rotation.
+    pub secrets: Vec<String>,
+    /// Its own headers, if it has any.
+    pub headers: Option<String>,
+    /// The most that it is sent, such as `10/s`.
+    pub rate: Option<String>,
+}
+
+impl Ledger {
+    /// The endpoints that have wanted this line's events at any time from `since` on, in order of id.
+    pub async fn subscriptions(&self, line: &Line, since: Timestamp) -> Result<Vec<Subscription>> {
+        let tenant = line.tenant.as_deref().unwrap_or_default();
+        let of_tenant = "SELECT * FROM switchboard_endpoint_types WHERE tenant = ?";
+        let query = format!(
+            "SELECT t.endpoint_id, t.event_type, t.since, t.until, e.url,
+               p.since AS paused_since, p.until AS paused_until
+             FROM ({of_tenant} AND is_pattern = 0 AND event_type = ? UNION ALL {of_tenant} AND is_pattern = 1) t
+             JOIN switchboard_endpoints e ON e.id = t.endpoint_id
+             LEFT JOIN switchboard_pauses p ON p.endpoint_id = t.endpoint_id AND (p.until IS NULL OR p.until >= ?)
+             WHERE t.until IS NULL OR t.until >= ?"
+        );
+        let mut found = BTreeMap::<i64, Subscription>::new();
+        for row in self.read(sql!(query, tenant, &line.event_type, tenant, since, since)).await? {
+            if !pattern::matches(&row.get::<String>("event_type")?, &line.event_type) {
+                continue;
+            }
+            let (id, url) = (row.get("endpoint_id")?, row.get("url")?);
+            let subscription = found.entry(id).or_insert_with(|| Subscription {
+                endpoint: id.to_string(),
+                url,
+                periods: Vec::new(),
+                pauses: Vec::new(),
+            });
+            subscription
+                .periods
+                .push(row.get("since")?..=row.optional("until")?.unwrap_or(Timestamp::MAX));
+            if let Some(start) = row.optional("paused_since")? {
+                subscription
+                    .pauses
+                    .push(start..=row.optional("paused_until")?.unwrap_or(Timestamp::MAX));
+            }
+        }
+        Ok(found.into_values().collect())
+    }
+
+    /// Those of the endpoints that exist and are active.
+    pub async fn sealed_endpoints(
+        &self,
+        ids: &[i64],
+        now: Timestamp,
+    ) -> Result<Vec<SealedEndpoint>> {
+        let query = sql!(
+            "SELECT e.id, e.url, e.key_fingerprint, e.secret, e.headers, e.rate, o.secret AS old_secret
+             FROM switchboard_endpoints e
+             LEFT JOIN switchboard_old_secrets o ON o.endpoint_id = e.id AND o.until > ?
+             WHERE e.active = 1 AND e.id IN (?)",
+            now,
+            Value::list(ids.iter().copied())
+        );
+        let mut found = HashMap::<i64, SealedEndpoint>::new();
+        for row in self.read(query).await? {
+            let endpoint = SealedEndpoint {
+                id: row.get("id")?,
+                url: row.get("url")?,
+                key_fingerprint: row.get("key_fingerprint")?,
+                secrets: vec![row.get("secret")?],
+                headers: row.optional("headers")?,
+                rate: row.optional("rate")?,
+            };
+            found
+                .entry(endpoint.id)
+                .or_insert(endpoint)
+                .secrets
+                .extend(row.optional("old_secret")?);
+        }
+        Ok(found.into_values().collect())
+    }
+
+    /// How many endpoints were encrypted with a key other than the one with this fingerprint.
+    pub async fn endpoints_with_another_key(&self, fingerprint: Option<&str>) -> Result<usize> {
+        let query = sql!(
+            "SELECT count(*) FROM switchboard_endpoints WHERE key_fingerprint <> ?",
+            fingerprint.unwrap_or_default()
+        );
+        Ok(self.read(query).await?.value()?.unwrap_or_default())
+    }
+
+    /// Disables an endpoint unless it has moved from `url` or is disabled, and says whether it did.
+    pub async fn disable_endpoint_at(&self, id: i64, url: &str) -> Result<bool> {
+        let mut tx = self.begin().await?;
+        let disabled = tx.disable_endpoint(id, Some(url)).await?;
+        tx.commit().await.map(|_| disabled)
+    }
+}
+
+impl Tx {
+    /// Disables an active endpoint, only if it has `url` if one is given, and says whether it did.
+    pub(crate) async fn disable_endpoint(&mut self, id: i64, url: Option<&str>) -> Result<bool> {
+        let update =
+            sql!("UPDATE switchboard_endpoints SET active = 0 WHERE id = ? AND active = 1", id);
+        if self.fetch(update.and("url = ?", url).then(sql!("RETURNING id"))).await?.is_empty() {
+            return Ok(false);
+        }
+        // By the database's clock, which is the one that stamps emitted events.
+        let pause =
+            "INSERT INTO switchboard_pauses (endpoint_id, since) SELECT ?, ms FROM switchboard_now";
+        self.execute(sql!(pause, id)).await.map(|()| true)
+    }
+}
