@@ -16,10 +16,12 @@ mod health;
 mod migrate;
 mod opened;
 mod previews;
+mod prune;
 mod records;
 mod round;
 mod settle;
 mod staged;
+mod status;
 mod subscribers;
 mod tail;
 
@@ -30,11 +32,13 @@ pub use crate::error::{Error, Result};
 pub use crate::event::{Event, EventKind};
 pub use crate::handle::Ledger;
 pub use crate::health::{Health, SLOW};
+pub use crate::prune::{ACTIVITY_RETENTION, Retention};
 pub use crate::records::{Attempt, DeliveryState, OUTBOX, Record, State, Target, storable};
 pub use crate::round::{
     Due, Finished, INLINE_BYTES, Isolation, Leased, Look, MAX_JOB_BYTES, MAX_LOST, Round,
     RoundResult, Terms, Verdict, Want,
 };
 pub use crate::staged::{Line, LineCursor, Staged};
+pub use crate::status::{Count, Status};
 pub use crate::subscribers::{SealedEndpoint, Subscription};
 pub use crate::tail::Tail;

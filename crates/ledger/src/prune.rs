@@ -1,0 +1,160 @@
+//! Retention. Pending, failed and unhandled messages stay, and so does each pull request's rank.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::database::sql::{Value, row, sql};
+use crate::error::Result;
+use crate::handle::Ledger;
+use crate::migrate::OTHERS_TABLES;
+use crate::records::{OUTBOX, Record, State};
+
+const LIFECYCLE_RETENTION: Duration = Duration::from_hours(24);
+/// How far back the counts by the minute go.
+pub const ACTIVITY_RETENTION: Duration = Duration::from_hours(8 * 24);
+const FINISHED: [State; 4] =
+    [State::Processed, State::Superseded, State::Filtered, State::Cancelled];
+/// How much one transaction deletes, so that it holds the lock for a moment only.
+const BATCH_MESSAGES: usize = 200;
+const BATCH_ROWS: usize = 5000;
+const BATCH_PAGES: usize = 1000;
+
+/// How long things are kept.
+#[derive(Debug, Clone, Copy)]
+pub struct Retention {
+    /// A message, after it has finished.
+    pub messages: Duration,
+    /// An inbound event's id, after it was received, even if its message has gone.
+    pub event_ids: Duration,
+    /// An idempotency key.
+    pub idempotency_keys: Duration,
+}
+
+/// Rows of one table that can expire.
+struct Expiry {
+    table: &'static str,
+    /// Columns that pick out a row, or rows that expire together.
+    key: &'static str,
+    /// Has one `?`, for `before`.
+    condition: &'static str,
+    before: Timestamp,
+}
+
+impl Ledger {
+    /// Deletes what is past its time, in short transactions, and says how many messages that was.
+    /// With nothing to delete it writes nothing.
+    pub async fn prune(&self, retention: Retention, now: Timestamp) -> Result<usize> {
+        let pruned = self.prune_messages(retention, now).await?;
+        let expiry =
+            |table, key, condition, age| Expiry { table, key, condition, before: now - age };
+        // The newest event stays, to show `tail` where the log ends.
+        let old_events = "id < (SELECT max(id) FROM switchboard_lifecycle) AND created_at < ?";
+        // History is needed until every event that was emitted during it has been staged.
+        let old_history =
+            "until < ? AND NOT EXISTS (SELECT 1 FROM switchboard_staged WHERE emitted_at <= until)";
+        for expiry in [
+            expiry("switchboard_lifecycle", "id", old_events, LIFECYCLE_RETENTION),
+            expiry(
+                "switchboard_keys",
+                "tenant, idempotency_key",
+                "created_at < ?",
+                retention.idempotency_keys,
+            ),
+            expiry(
+                "switchboard_pruned",
+                "event_id, source",
+                "received_at < ?",
+                retention.event_ids,
+            ),
+            expiry("switchboard_activity", "minute", "minute < ?", ACTIVITY_RETENTION),
+            expiry("switchboard_old_secrets", "endpoint_id", "until < ?", Duration::ZERO),
+            expiry("switchboard_pauses", "endpoint_id", old_history, LIFECYCLE_RETENTION),
+            expiry("switchboard_endpoint_types", "endpoint_id", old_history, LIFECYCLE_RETENTION),
+        ] {
+            self.expire(&expiry).await?;
+        }
+        if pruned > 0 {
+            self.shrink().await?;
+        }
+        Ok(pruned)
+    }
+
+    async fn prune_messages(&self, retention: Retention, now: Timestamp) -> Result<usize> {
+        let before = now - retention.messages;
+        let is_old =
+            |message: &Record| FINISHED.contains(&message.state) && message.changed_at < before;
+        // `|| ''` keeps the planner on the index of times.
+        let old = format!(
+            "SELECT id, received_at FROM switchboard_messages
+             WHERE received_at >= ? AND received_at < ? AND changed_at < ? AND state || '' IN (?)
+             ORDER BY received_at LIMIT {BATCH_MESSAGES}"
+        );
+        let (mut pruned, mut from) = (0, i64::MIN);
+        loop {
+            let rows = self.read(sql!(&old, from, before, before, Value::list(FINISHED))).await?;
+            let Some(last) = rows.0.last() else { return Ok(pruned) };
+            from = last.get("received_at")?;
+
+            let mut tx = self.begin().await?;
+            tx.take_turn().await?;
+            // Read again under the lock, since someone may have replayed one meanwhile.
+            let mut messages = tx.lock_messages(rows.column::<i64>()?).await?;
+            messages.retain(is_old);
+            let remembered = messages
+                .iter()
+                .filter(|one| one.source != OUTBOX && one.received_at >= now - retention.event_ids)
+                .map(|one| row![&one.event_id, &one.source, one.received_at]);
+            let remember = "INSERT INTO switchboard_pruned (event_id, source, received_at) VALUES ? ON CONFLICT DO NOTHING";
+            tx.execute(sql!(remember, Value::rows(remembered))).await?;
+            for rows in [
+                "switchboard_attempts WHERE delivery_id IN (SELECT id FROM switchboard_deliveries WHERE message_id IN (?))",
+                "switchboard_deliveries WHERE message_id IN (?)",
+                "switchboard_actions WHERE message_id IN (?)",
+                "switchboard_bodies WHERE message_id IN (?)",
+                "switchboard_messages WHERE id IN (?)",
+            ] {
+                let ids = Value::list(messages.iter().map(|message| message.id));
+                tx.execute(sql!(format!("DELETE FROM {rows}"), ids)).await?;
+            }
+            messages.iter().for_each(|message| tx.counts.leave(message, message.state));
+            tx.commit().await?;
+            pruned += messages.len();
+        }
+    }
+
+    async fn expire(&self, &Expiry { table, key, condition, before }: &Expiry) -> Result<()> {
+        let old = format!("SELECT {key} FROM {table} WHERE {condition} LIMIT");
+        while !self.read(sql!(format!("{old} 1"), before)).await?.is_empty() {
+            let mut tx = self.begin().await?;
+            // Tested again on the row itself, which an application may have renewed meanwhile.
+            let delete = format!(
+                "DELETE FROM {table} WHERE ({key}) IN ({old} {BATCH_ROWS}) AND {condition}"
+            );
+            tx.execute(sql!(delete, before, before)).await?;
+            tx.commit().await?;
+        }
+        Ok(())
+    }
+
+    /// Gives a SQLite file's free pages back, a few at a time, if the file is ours alone.
+    async fn shrink(&self) -> Result<()> {
+        const INCREMENTAL: i64 = 2;
+
+        if self.is_postgres()
+            || self.read(sql!("PRAGMA auto_vacuum")).await?.value()? != Some(INCREMENTAL)
+            || !self.read(sql!(OTHERS_TABLES)).await?.is_empty()
+        {
+            return Ok(());
+        }
+        let free: usize =
+            self.read(sql!("PRAGMA freelist_count")).await?.value()?.unwrap_or_default();
+        for _ in 0..free.div_ceil(BATCH_PAGES) {
+            let mut tx = self.begin().await?;
+            tx.execute(sql!(format!("PRAGMA incremental_vacuum({BATCH_PAGES})"))).await?;
+            tx.commit().await?;
+        }
+        // The file is cut short when its log is next folded in.
+        self.read(sql!("PRAGMA wal_checkpoint(PASSIVE)")).await.map(drop)
+    }
+}

@@ -1,0 +1,85 @@
+//! The ledger at a glance.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::database::rows::{FromRow, Row};
+use crate::database::sql::sql;
+use crate::error::Result;
+use crate::handle::Ledger;
+use crate::records::{Record, State};
+
+/// Counts, and what waits.
+#[derive(Debug, Clone, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct Status {
+    /// Messages by source and state.
+    pub counts: Vec<Count>,
+    /// The pending message that was stored first.
+    pub oldest_pending: Option<Record>,
+    /// Since when the most overdue delivery or emitted event has waited for a worker.
+    pub due_since: Option<Timestamp>,
+    /// Emitted events that no worker has picked up.
+    pub staged: i64,
+    /// Emitted events that the database would not take as messages.
+    pub staged_set_aside: i64,
+}
+
+/// How many of a source's messages are in a state.
+#[derive(Debug, Clone, Serialize, ToSchema)]
+pub struct Count {
+    /// A source's name, `previews` or `outbox`.
+    pub source: String,
+    /// The state.
+    pub state: State,
+    /// How many.
+    pub count: i64,
+}
+
+impl Ledger {
+    /// Reads the counts.
+    pub async fn status(&self, now: Timestamp) -> Result<Status> {
+        let counts =
+            sql!("SELECT source, state, messages FROM switchboard_counts WHERE messages > 0");
+        let mut counts: Vec<Count> = self.read(counts).await?.records()?;
+        counts.sort_by(|a, b| (&a.source, a.state).cmp(&(&b.source, b.state)));
+
+        let oldest = format!(
+            "SELECT {} FROM switchboard_messages m WHERE m.state = 'pending' ORDER BY m.state, m.id LIMIT 1",
+            Record::COLUMNS
+        );
+        let mut status = Status {
+            counts,
+            oldest_pending: self.read(sql!(oldest)).await?.records()?.pop(),
+            due_since: self.due_targets(now).await?.iter().map(|due| due.since).min(),
+            staged: 0,
+            staged_set_aside: 0,
+        };
+        let waiting = sql!(
+            "SELECT (SELECT count(*) FROM switchboard_staged) AS staged,
+               (SELECT count(*) FROM switchboard_staged WHERE refusal IS NULL) AS waiting,
+               (SELECT emitted_at FROM switchboard_staged WHERE refusal IS NULL ORDER BY id LIMIT 1) AS emitted_at,
+               (SELECT min(leased_until) FROM switchboard_deliveries
+                WHERE state = 'running' AND leased_until <= ?) AS lost_at",
+            now
+        );
+        for row in self.read(waiting).await? {
+            status.staged = row.get("waiting")?;
+            status.staged_set_aside = row.get::<i64>("staged")? - status.staged;
+            let times = [status.due_since, row.optional("emitted_at")?, row.optional("lost_at")?];
+            status.due_since = times.into_iter().flatten().min();
+        }
+        Ok(status)
+    }
+}
+
+impl FromRow for Count {
+    fn from_row(row: &Row) -> Result<Self> {
+        Ok(Self {
+            source: row.get("source")?,
+            state: row.get("state")?,
+            count: row.get("messages")?,
+        })
+    }
+}
