@@ -12,16 +12,21 @@ use bytes::{Bytes, BytesMut};
 use http_body_util::BodyExt;
 use hyper::Request;
 use hyper::body::{Body, Frame};
+use hyper::header::CONTENT_ENCODING;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::Failure;
+use crate::error::Failure;
 
 /// What any connection may hold without asking.
 const FREE_BYTES: usize = 64 << 10;
 const MEDIUM_BYTES: usize = 1 << 20;
 const MEDIUM_BUDGET: usize = 48 << 20;
 const LARGE_BUDGET: usize = 80 << 20;
+/// For what the component makes of compressed bodies, which it may inflate before verifying them.
+const INFLATED_BUDGET: usize = 64 << 20;
+/// The most that deflate can expand its input by.
+const MAX_INFLATION: usize = 1032;
 /// How long an oversized body is read and dropped, so that its sender gets to see the 413.
 const LINGER: Duration = Duration::from_secs(5);
 
@@ -30,12 +35,14 @@ pub(crate) struct Admission {
     timeout: Duration,
     medium: Arc<Semaphore>,
     large: Arc<Semaphore>,
+    inflated: Arc<Semaphore>,
 }
 
-/// A request that is all in memory, and the share of a budget that pays for it.
+/// A request that is all in memory, and the shares of the budgets that pay for it.
 pub(crate) struct Admitted {
     pub(crate) request: Request<Buffered>,
-    pub(crate) share: Option<OwnedSemaphorePermit>,
+    /// None for a small, plain body.
+    pub(crate) shares: Vec<OwnedSemaphorePermit>,
 }
 
 impl Admission {
@@ -46,6 +53,7 @@ impl Admission {
             timeout,
             medium: budget(MEDIUM_BUDGET),
             large: budget(LARGE_BUDGET.max(max_body)),
+            inflated: budget(INFLATED_BUDGET.max(max_body)),
         }
     }
 
@@ -72,8 +80,7 @@ impl Admission {
                     if buffered.len < MEDIUM_BYTES { MEDIUM_BYTES } else { self.max_body };
                 allowed = declared.unwrap_or(unknown);
                 let budget = if allowed <= MEDIUM_BYTES { &self.medium } else { &self.large };
-                let turn = timeout(self.timeout, budget.clone().acquire_many_owned(allowed as u32));
-                share = Some(turn.await.ok().and_then(Result::ok).ok_or(Failure::Busy)?);
+                share = Some(self.take(budget, allowed).await?);
                 deadline = Instant::now() + self.timeout;
             }
             match timeout_at(deadline, body.frame()).await.or(Err(Failure::SlowBody))? {
@@ -85,7 +92,21 @@ impl Admission {
                 None => break,
             }
         }
-        Ok(Admitted { request: Request::from_parts(head, buffered), share })
+        let mut shares = Vec::from_iter(share);
+        if head.headers.get_all(CONTENT_ENCODING).iter().any(|encoding| encoding != "identity") {
+            let inflated = buffered.len.saturating_mul(MAX_INFLATION).min(self.max_body);
+            shares.push(self.take(&self.inflated, inflated).await?);
+        }
+        Ok(Admitted { request: Request::from_parts(head, buffered), shares })
+    }
+
+    async fn take(
+        &self,
+        budget: &Arc<Semaphore>,
+        bytes: usize,
+    ) -> Result<OwnedSemaphorePermit, Failure> {
+        let turn = timeout(self.timeout, budget.clone().acquire_many_owned(bytes as u32));
+        turn.await.ok().and_then(Result::ok).ok_or(Failure::Busy)
     }
 }
 
@@ -129,5 +150,26 @@ impl Body for Buffered {
             false => Some(Ok(Frame::data(block))),
             true => self.cut_off.then_some(Err(Self::Error::ConnectionTerminated)),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use http_body_util::Full;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn compressed_bodies_pay_for_what_they_may_become_and_hold_up_no_plain_one() {
+        let admission = Admission::new(25 << 20, Duration::from_millis(20));
+        let admit = |encoding: &str, bytes: usize| {
+            let request = Request::post("/").header(CONTENT_ENCODING, encoding);
+            admission.admit(request.body(Full::from(vec![0; bytes])).unwrap())
+        };
+        let held = [admit("gzip", 25_000).await.unwrap(), admit("GZIP", 25_000).await.unwrap()];
+        assert!(matches!(admit("gzip", 25_000).await, Err(Failure::Busy)));
+        assert!(admit("identity", 25_000).await.unwrap().shares.is_empty());
+        drop(held);
+        assert!(admit("gzip", 25_000).await.is_ok());
     }
 }

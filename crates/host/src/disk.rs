@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 
 /// The filesystem that holds the state directory.
 pub(crate) struct Disk {
@@ -17,9 +16,8 @@ impl Disk {
     /// Below this many files, syncing each costs no more than syncing the filesystem.
     const MANY: usize = 3;
 
-    pub(crate) fn open(state_dir: &Path) -> io::Result<Self> {
-        let root = File::open(state_dir)?;
-        Ok(Self { trusts_syncfs: whole::is_trusted(&root), root })
+    pub(crate) fn new(root: File) -> Self {
+        Self { trusts_syncfs: whole::is_trusted(&root), root }
     }
 
     pub(crate) fn sync(&self, files: &[&File]) -> io::Result<()> {
@@ -44,16 +42,19 @@ mod whole {
     /// `syncfs` also waits for other programs' writes, so it is used only while they are few.
     const MAX_UNWRITTEN_KB: u64 = 32 << 10;
 
-    /// Before Linux 5.8 `syncfs` reports no errors, and on FUSE or a network it may do nothing.
+    /// On FUSE or a network `syncfs` may do nothing.
     pub(super) fn is_trusted(root: &File) -> bool {
         const EXT4_XFS_BTRFS: [u32; 3] = [0xEF53, 0x5846_5342, 0x9123_683E];
-        let uname = rustix::system::uname();
-        let release = uname.release().to_string_lossy();
-        let version =
-            release.split(|c: char| !c.is_ascii_digit()).map_while(|n| n.parse::<u32>().ok());
-        version.ge([5, 8])
+        reports_errors(&rustix::system::uname().release().to_string_lossy())
             && rustix::fs::fstatfs(root)
                 .is_ok_and(|fs| EXT4_XFS_BTRFS.contains(&(fs.f_type as u32)))
+    }
+
+    /// Before Linux 5.17, `syncfs` succeeded although the journal or the log could not be written.
+    fn reports_errors(release: &str) -> bool {
+        let version =
+            release.split(|c: char| !c.is_ascii_digit()).map_while(|n| n.parse::<u32>().ok());
+        version.ge([5, 17])
     }
 
     pub(super) fn is_cheap() -> bool {
@@ -66,7 +67,34 @@ mod whole {
     }
 
     pub(super) fn sync(root: &File) -> std::io::Result<()> {
-        Ok(rustix::fs::syncfs(root)?)
+        rustix::fs::syncfs(root)?;
+        // Before Linux 6.13, `syncfs` succeeds on an ext4 that has shut down. `fsync` does not.
+        root.sync_all()
+    }
+
+    #[cfg(test)]
+    mod tests {
+        use super::*;
+
+        #[test]
+        fn only_a_kernel_that_reports_journal_errors_is_trusted() {
+            for release in
+                ["4.19.0", "5.8.0", "5.10.0-32-amd64", "5.15.0-119-generic", "5.16.20", ""]
+            {
+                assert!(!reports_errors(release), "{release}");
+            }
+            for release in ["5.17", "5.17.0-rc3", "6.1.0-25-amd64", "10.0.1"] {
+                assert!(reports_errors(release), "{release}");
+            }
+        }
+
+        #[test]
+        fn a_batch_fails_if_fsync_does_although_syncfs_succeeds() {
+            // procfs has nothing to write, and no `fsync`.
+            let root = File::open("/proc").unwrap();
+            rustix::fs::syncfs(&root).unwrap();
+            assert!(sync(&root).is_err());
+        }
     }
 }
 

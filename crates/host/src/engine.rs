@@ -12,13 +12,12 @@ use wasmtime_wasi::p2::bindings::filesystem::types::ErrorCode;
 use wasmtime_wasi::p2::bindings::{cli, filesystem};
 use wasmtime_wasi_http::{WasiHttp, WasiHttpView};
 
-use crate::Options;
-use crate::guest::State;
+use crate::capacity::MAX_INSTANCES;
+use crate::options::Options;
+use crate::state::State;
 
 /// How often a running guest is interrupted, to count its time and let others run.
 pub(crate) const TICK: Duration = Duration::from_millis(10);
-/// Requests that may be inside the component at once. Most of them are waiting for a sync.
-pub(crate) const INSTANCES: u32 = 128;
 
 pub(crate) fn link(options: &Options, max_body: usize) -> wasmtime::Result<InstancePre<State>> {
     let no_cache =
@@ -70,7 +69,7 @@ pub(crate) fn link(options: &Options, max_body: usize) -> wasmtime::Result<Insta
 
 fn engine(cache: Option<Cache>, max_body: usize) -> wasmtime::Result<Engine> {
     // One more than the requests, for the sweep.
-    let slots = INSTANCES + 1;
+    let slots = MAX_INSTANCES as u32 + 1;
     let mut pool = PoolingAllocationConfig::new();
     pool.total_component_instances(slots)
         .total_core_instances(slots * 4)

@@ -7,27 +7,24 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::header::{HOST, HeaderValue};
 use hyper::{Request, Response};
+use switchboard_api::config::Settings;
+use switchboard_api::store::Report;
 use tokio::sync::{Semaphore, oneshot};
-use wasmtime::component::{ComponentType, Lift, ResourceTable};
+use wasmtime::component::{ComponentType, Lift};
 use wasmtime::{Store, UpdateDeadline, bail, format_err};
-use wasmtime_wasi::filesystem::{FsPerms, WasiFilesystemCtx};
 use wasmtime_wasi::p2::pipe::MemoryOutputPipe;
-use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi_http::WasiHttpView;
 use wasmtime_wasi_http::p2::bindings::http::types::Scheme;
 use wasmtime_wasi_http::p2::bindings::{Proxy, ProxyPre};
-use wasmtime_wasi_http::{
-    RequestOptions, WasiBody, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks, WasiHttpView,
-};
 
 use crate::admission::{Admitted, Buffered};
-use crate::engine::{self, INSTANCES, TICK};
-use crate::syncer::{Session, Syncer};
-use crate::{Error, Failure, Options, Report, Settings};
+use crate::engine::{self, TICK};
+use crate::error::Error;
+use crate::options::Options;
+use crate::state::{MAX_RESPONSE_BYTES, State};
+use crate::state_dir::StateDir;
 
 const MAX_LOG_BYTES: usize = 64 << 10;
-const MAX_RESPONSE_BYTES: usize = 64 << 10;
-/// Bounds the descriptors and host memory that one instance can hold.
-const MAX_RESOURCES: usize = 64;
 /// Stops a guest that sleeps or waits on itself. Far below the hour that the sweep allows a writer.
 const REQUEST_TIME: Duration = Duration::from_secs(60);
 const SWEEP_TIME: Duration = Duration::from_secs(1800);
@@ -39,10 +36,11 @@ type Instance = (Store<State>, Proxy);
 
 pub(crate) struct Guest {
     pre: ProxyPre<State>,
-    filesystem: WasiFilesystemCtx,
+    state_dir: StateDir,
     env: Vec<(String, String)>,
-    syncer: Syncer,
     cpu_time: Duration,
+    instances: usize,
+    /// A permit for each of those instances.
     slots: Arc<Semaphore>,
     sweeping: tokio::sync::Mutex<()>,
     /// `None` unless instances are reused.
@@ -50,28 +48,19 @@ pub(crate) struct Guest {
 }
 
 impl Guest {
-    pub(crate) fn new(options: &Options, max_body: usize) -> Result<Self, Error> {
-        let syncer = Syncer::start(&options.state_dir, options.metrics.clone())
-            .map_err(|error| Error::StateDir(options.state_dir.clone(), error))?;
-        let perms = if options.mount.writable { FsPerms::ReadWrite } else { FsPerms::ReadOnly };
-        let mut wasi = WasiCtx::builder();
-        // A hand-off to another thread costs more than these calls do. Syncs are handed off.
-        wasi.allow_blocking_current_thread(true);
-        wasi.preopened_dir(&options.state_dir, &options.mount.name, perms)
-            .map_err(Error::Component)?;
-
+    pub(crate) fn new(options: &Options, max_body: usize, instances: usize) -> Result<Self, Error> {
         // Out here the state directory's variable is a path on the host, which means nothing inside.
         let env = options.settings.iter().filter(|(name, _)| *name != Settings::STATE_DIR);
         let env = env.chain([(Settings::HOST_SWEEPS, "1")]);
         Ok(Self {
+            state_dir: StateDir::new(options)?,
             pre: engine::link(options, max_body)
                 .and_then(ProxyPre::new)
                 .map_err(Error::Component)?,
-            filesystem: wasi.build().filesystem().clone(),
             env: env.map(|(name, value)| (name.into(), value.into())).collect(),
-            syncer,
             cpu_time: options.limits.cpu_time,
-            slots: Semaphore::new(INSTANCES as usize).into(),
+            instances,
+            slots: Semaphore::new(instances).into(),
             sweeping: Default::default(),
             idle: options.reuse_instances.then(Default::default),
         })
@@ -81,16 +70,30 @@ impl Guest {
     pub(crate) async fn handle(
         &self,
         admitted: Admitted,
-    ) -> (Result<Response<Full<Bytes>>, Failure>, Bytes) {
-        let Admitted { mut request, share } = admitted;
+    ) -> (Result<Response<Full<Bytes>>, Error>, Bytes) {
+        let Admitted { mut request, shares } = admitted;
         // WASI requires a host, which the component never reads and a health check may not send.
         request.headers_mut().insert(HOST, HeaderValue::from_static("switchboard"));
         let _slot = self.slots.acquire().await;
+
+        // A health check stores nothing, and is the component's to answer even with no directory.
+        let may_store = !request.method().is_safe();
+        let directory = match self.state_dir.current() {
+            Err(error) if may_store => return (Err(error), Bytes::new()),
+            found => found.ok(),
+        };
         let log = MemoryOutputPipe::new(MAX_LOG_BYTES);
+        let state = State::new(directory.as_deref(), &self.env, &log, self.cpu_time);
         // Memory never shrinks, so an instance that has held a large body is not kept.
-        let run = self.run(request, self.state(&log, self.cpu_time), share.is_none());
+        let run = self.run(request, state, shares.is_empty());
         let result = tokio::time::timeout(REQUEST_TIME, run).await;
-        (result.unwrap_or_else(|late| Err(late.into())).map_err(Failure::Guest), log.contents())
+        if let Some(used) = directory.filter(|_| may_store)
+            && let Err(error) = self.state_dir.confirm(&used)
+        {
+            // The guest's line would say "stored".
+            return (Err(error), Bytes::new());
+        }
+        (result.unwrap_or_else(|late| Err(late.into())).map_err(Error::Component), log.contents())
     }
 
     async fn run(
@@ -117,7 +120,7 @@ impl Guest {
         // After a trap this returns early, so such an instance is never reused.
         proxy.wasi_http_incoming_handler().call_handle(&mut store, request, out).await?;
 
-        store.data_mut().syncs = None;
+        store.data_mut().end_request();
         match self.idle.as_ref().filter(|_| keep && store.data().table.is_empty()) {
             Some(idle) => drop(idle.lock().map(|mut idle| idle.push((store, proxy)))),
             None => drop(store),
@@ -128,8 +131,19 @@ impl Guest {
         Ok(Response::from_parts(head, body.map_err(wasmtime::Error::from_boxed)?.to_bytes().into()))
     }
 
-    /// Blocks, so it needs a thread of its own.
-    pub(crate) async fn sweep(&self) -> wasmtime::Result<Report> {
+    /// The report, and what the guest logged. This blocks, so it needs a thread of its own.
+    pub(crate) async fn sweep(&self) -> (Result<Report, Error>, Bytes) {
+        let _only_one = self.sweeping.lock().await;
+        let directory = match self.state_dir.current() {
+            Ok(directory) => directory,
+            Err(error) => return (Err(error), Bytes::new()),
+        };
+        let log = MemoryOutputPipe::new(MAX_LOG_BYTES);
+        let state = State::new(Some(&directory), &self.env, &log, SWEEP_TIME);
+        (self.run_sweep(state).await.map_err(Error::Component), log.contents())
+    }
+
+    async fn run_sweep(&self, state: State) -> wasmtime::Result<Report> {
         #[derive(ComponentType, Lift)]
         #[component(record)]
         struct Swept {
@@ -139,11 +153,9 @@ impl Guest {
             problems: Vec<String>,
         }
 
-        let _only_one = self.sweeping.lock().await;
-        let log = MemoryOutputPipe::new(MAX_LOG_BYTES);
-        let slots = self.slots.clone();
-        let mut store = self.store(self.state(&log, SWEEP_TIME), move || {
-            if slots.available_permits() < INSTANCES as usize {
+        let (slots, instances) = (self.slots.clone(), self.instances);
+        let mut store = self.store(state, move || {
+            if slots.available_permits() < instances {
                 std::thread::sleep(SWEEP_REST);
             }
         });
@@ -154,30 +166,14 @@ impl Guest {
             bail!("it exports no sweep");
         };
         let sweep = instance.get_typed_func::<(), (Swept,)>(&mut store, index)?;
-        let result = sweep.call_async(&mut store, ()).await;
-        crate::log::forward(&log.contents());
-        let (Swept { finished, deleted, pruned, problems },) = result?;
+        let (Swept { finished, deleted, pruned, problems },) =
+            sweep.call_async(&mut store, ()).await?;
         Ok(Report { finished, deleted, pruned, problems })
     }
 
     /// Waits until no request is inside the component.
     pub(crate) async fn drained(&self) {
-        drop(self.slots.acquire_many(INSTANCES).await);
-    }
-
-    fn state(&self, log: &MemoryOutputPipe, cpu_time: Duration) -> State {
-        let mut wasi = WasiCtx::builder().envs(&self.env).stderr(log.clone()).build();
-        *wasi.filesystem() = self.filesystem.clone();
-        let mut table = ResourceTable::with_capacity(16);
-        table.set_max_capacity(MAX_RESOURCES);
-        State {
-            wasi,
-            table,
-            http: WasiHttpCtx::new(),
-            hooks: Hooks,
-            syncs: Some(self.syncer.session().into()),
-            cpu_left: cpu_time,
-        }
+        drop(self.slots.acquire_many(self.instances as u32).await);
     }
 
     fn store(&self, state: State, each_tick: impl Fn() + Send + Sync + 'static) -> Store<State> {
@@ -191,52 +187,5 @@ impl Guest {
             Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
         });
         store
-    }
-}
-
-/// What the host keeps for one request.
-pub(crate) struct State {
-    pub(crate) table: ResourceTable,
-    /// `None` while the instance is idle.
-    pub(crate) syncs: Option<Arc<Session>>,
-    wasi: WasiCtx,
-    http: WasiHttpCtx,
-    hooks: Hooks,
-    cpu_left: Duration,
-}
-
-impl WasiView for State {
-    fn ctx(&mut self) -> WasiCtxView<'_> {
-        WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
-    }
-}
-
-impl WasiHttpView for State {
-    fn http(&mut self) -> WasiHttpCtxView<'_> {
-        WasiHttpCtxView { ctx: &mut self.http, table: &mut self.table, hooks: &mut self.hooks }
-    }
-}
-
-struct Hooks;
-
-type Pending<T> = Box<dyn Future<Output = Result<T, wasmtime_wasi_http::Error>> + Send>;
-
-impl WasiHttpHooks for Hooks {
-    fn send_request(
-        &mut self,
-        _: Request<WasiBody>,
-        _: Option<RequestOptions>,
-        _: Pending<()>,
-    ) -> Pending<(Response<WasiBody>, Pending<()>)> {
-        Box::new(async { Err(wasmtime_wasi_http::Error::HttpRequestDenied) })
-    }
-
-    /// Room for a whole response, since nothing reads it until the guest returns.
-    fn p2_outgoing_body_buffer_chunks(&mut self) -> usize {
-        MAX_RESPONSE_BYTES / self.p2_outgoing_body_chunk_size() + 1
-    }
-
-    fn p2_outgoing_body_chunk_size(&mut self) -> usize {
-        4096
     }
 }

@@ -4,12 +4,18 @@ use std::borrow::Cow;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{COMPONENT, Metrics, Settings};
+use switchboard_api::config::Settings;
+
+use crate::log::Log;
+use crate::metrics::Metrics;
+
+/// The stock component: the same bytes that run under `wasmtime serve` and Spin.
+pub const COMPONENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/switchboard_api.wasm"));
 
 /// What [`Host::new`](crate::Host::new) takes. Start from [`Options::new`].
 #[non_exhaustive]
 pub struct Options {
-    /// The component's only capability.
+    /// The component's only capability. Each request uses the directory that is at this path then.
     pub state_dir: PathBuf,
     /// The component's whole environment.
     pub settings: Settings,
@@ -24,6 +30,8 @@ pub struct Options {
     pub mount: Mount,
     /// Bounds on time and connections.
     pub limits: Limits,
+    /// Where the component's log goes; standard error by default.
+    pub log: Log,
     /// Where to count requests.
     pub metrics: Option<Metrics>,
 }
@@ -43,8 +51,10 @@ impl Options {
                 header_timeout: Duration::from_secs(10),
                 body_timeout: Duration::from_secs(30),
                 cpu_time: Duration::from_secs(10),
+                last_call: Duration::from_secs(1),
                 drain_timeout: Duration::from_secs(30),
             },
+            log: Log::standard_error(),
             metrics: None,
         }
     }
@@ -63,7 +73,8 @@ pub struct Mount {
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Limits {
-    /// Open connections. At the limit, the one that has kept us waiting longest makes room.
+    /// Open connections, if the process has the file descriptors for them. At the limit, the one
+    /// that has kept us waiting longest makes room.
     pub connections: usize,
     /// For a request's headers, and for an idle connection.
     pub header_timeout: Duration,
@@ -71,6 +82,8 @@ pub struct Limits {
     pub body_timeout: Duration,
     /// For the component to compute one answer. Waiting for the disk does not count.
     pub cpu_time: Duration,
-    /// For requests under way at shutdown.
+    /// At shutdown, for senders to finish sending.
+    pub last_call: Duration,
+    /// At shutdown, for the requests that were received to be answered.
     pub drain_timeout: Duration,
 }

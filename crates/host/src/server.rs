@@ -1,157 +1,153 @@
-//! The HTTP server: accepts connections, keeps their number bounded, and drains.
+//! The HTTP server: accepts connections, keeps their number bounded, and stops without refusing.
+//!
+//! A connection that is closed while idle may have a request on its way, which a sender that never
+//! retries would lose. So at shutdown each connection gets a last call, and whatever arrives in
+//! that time is answered with `Connection: close`.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::{AbortHandle, Id, JoinSet};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
 
-use crate::Host;
+use crate::connections::{Connections, Waiting};
+use crate::host::Host;
 use crate::threads::Threads;
 
 /// A connection's buffer, and so the limit on a request's headers.
 const BUFFER_BYTES: usize = 32 << 10;
-/// How long a connection may keep us waiting before a newcomer can take its place.
-const GRACE: Duration = Duration::from_millis(250);
+/// Between looks at something that has no event of its own.
+const PAUSE: Duration = Duration::from_millis(10);
 
 impl Host {
-    /// Serves and sweeps until `shutdown`, then finishes the requests under way.
+    /// Serves and sweeps until `shutdown`. Then it answers the requests that it has received, and
+    /// those that arrive within [`Limits::last_call`](crate::Limits::last_call).
     pub async fn serve(&self, listener: TcpListener, shutdown: impl Future<Output = ()>) {
-        let graceful = GracefulShutdown::new();
-        let (mut connections, mut threads) = (Connections::default(), Threads::start());
+        let mut server = Server {
+            host: self.clone(),
+            connections: Connections::new(Threads::start(self.0.capacity.threads)),
+            stopping: watch::Sender::new(false),
+        };
         tokio::select! {
             () = shutdown => {}
             () = self.sweep_hourly() => {}
-            () = self.accept(listener, &mut connections, &mut threads, &graceful) => {}
+            () = server.accept(&listener) => {}
         }
-        let drain = async {
-            graceful.shutdown().await;
-            self.0.guest.drained().await;
-        };
-        if tokio::time::timeout(self.0.limits.drain_timeout, drain).await.is_err() {
+        server.stopping.send_replace(true);
+        server.accept_backlog(listener);
+        if timeout(self.0.limits.drain_timeout, server.drain()).await.is_err() {
             tracing::warn!("stopping with requests unanswered");
         }
     }
+}
 
-    async fn accept(
-        &self,
-        listener: TcpListener,
-        connections: &mut Connections,
-        threads: &mut Threads,
-        graceful: &GracefulShutdown,
-    ) {
+struct Server {
+    host: Host,
+    connections: Connections,
+    stopping: watch::Sender<bool>,
+}
+
+impl Server {
+    async fn accept(&mut self, listener: &TcpListener) {
         loop {
-            let stream = tokio::select! {
-                () = connections.reap() => continue,
+            let accepted = tokio::select! {
+                () = self.connections.reap() => continue,
                 accepted = listener.accept() => accepted,
             };
-            match stream.and_then(|(stream, _)| stream.into_std()) {
+            match accepted.and_then(|(stream, _)| stream.into_std()) {
                 Ok(stream) => {
-                    connections.make_room(self.0.limits.connections).await;
-                    let waiting = Arc::new(Waiting::default());
-                    waiting.start();
-                    let task = self.clone().connection(stream, waiting.clone(), graceful.watcher());
-                    let task = connections.tasks.spawn_on(task, &threads.next());
-                    connections.open.insert(task.id(), (task, waiting));
+                    self.add(stream);
+                    self.connections.reduce_to(self.host.0.capacity.connections).await;
                 }
                 Err(error) => {
                     // Usually the limit on open files, which closing a connection relieves.
                     tracing::error!(%error, "cannot accept a connection");
-                    connections.make_room(connections.open.len().max(1)).await;
-                    tokio::time::sleep(Duration::from_millis(10)).await;
+                    self.connections.reduce_to(self.connections.len().saturating_sub(1)).await;
+                    sleep(PAUSE).await;
                 }
             }
         }
     }
 
-    async fn connection(
-        self,
-        stream: std::net::TcpStream,
-        waiting: Arc<Waiting>,
-        watcher: Watcher,
-    ) {
+    /// Takes the connections that the kernel has completed. Closing the listener would reset them,
+    /// unless a service manager holds it too.
+    fn accept_backlog(&mut self, listener: TcpListener) {
+        let Ok(listener) = listener.into_std() else { return };
+        while self.connections.len() < self.host.0.capacity.connections
+            && let Ok((stream, _)) = listener.accept()
+            && stream.set_nonblocking(true).is_ok()
+        {
+            self.add(stream);
+        }
+    }
+
+    fn add(&mut self, stream: std::net::TcpStream) {
+        let waiting = Arc::new(Waiting::from_now());
+        let connection = Connection {
+            host: self.host.clone(),
+            waiting: waiting.clone(),
+            stopping: self.stopping.subscribe(),
+        };
+        self.connections.add(waiting, connection.serve(stream));
+    }
+
+    async fn drain(&mut self) {
+        while self.connections.len() > 0 {
+            self.connections.reap().await;
+        }
+        // A request whose sender has hung up is still being stored.
+        self.host.0.guest.drained().await;
+    }
+}
+
+struct Connection {
+    host: Host,
+    waiting: Arc<Waiting>,
+    stopping: watch::Receiver<bool>,
+}
+
+impl Connection {
+    async fn serve(self, stream: std::net::TcpStream) {
         let Ok(stream) = stream.set_nodelay(true).and_then(|()| TcpStream::from_std(stream)) else {
             return;
         };
-        let header_timeout = self.0.limits.header_timeout;
-        let service = service_fn(move |request| {
-            let (host, waiting) = (self.clone(), waiting.clone());
-            async move {
-                waiting.start();
-                let response = host.handle_then(request, || waiting.stop()).await;
-                waiting.start();
-                Ok::<_, Infallible>(response)
+        let service = service_fn(|request| async {
+            self.waiting.start();
+            let mut response = self.host.handle_then(request, || self.waiting.stop()).await;
+            self.waiting.start();
+            if *self.stopping.borrow() {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
+            Ok::<_, Infallible>(response)
         });
-        let connection = http1::Builder::new()
+        let exchange = http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(header_timeout)
+            .header_read_timeout(self.host.0.limits.header_timeout)
             .max_buf_size(BUFFER_BYTES)
             .max_header_size(BUFFER_BYTES)
             .half_close(true)
             .serve_connection(TokioIo::new(stream), service);
-        // What is left is the client's own trouble: a reset, a timeout, or bytes that are not HTTP.
-        let _ = watcher.watch(connection).await;
-    }
-}
-
-#[derive(Default)]
-struct Connections {
-    tasks: JoinSet<()>,
-    open: HashMap<Id, (AbortHandle, Arc<Waiting>)>,
-}
-
-impl Connections {
-    /// Waits for one connection to end.
-    async fn reap(&mut self) {
-        match self.tasks.join_next_with_id().await {
-            Some(Ok((id, ()))) => self.open.remove(&id),
-            Some(Err(error)) => self.open.remove(&error.id()),
-            None => std::future::pending().await,
-        };
-    }
-
-    /// Closes the connection that has kept us waiting longest, so idlers cannot lock anyone out.
-    async fn make_room(&mut self, limit: usize) {
-        while self.open.len() >= limit {
-            let oldest = self.open.values().min_by_key(|(_, waiting)| waiting.0.load(Relaxed));
-            if let Some((task, _)) = oldest.filter(|(_, waiting)| waiting.elapsed() >= GRACE) {
-                task.abort();
-                let id = task.id();
-                self.open.remove(&id);
-            } else {
-                let _ = tokio::time::timeout(GRACE / 10, self.reap()).await;
-            }
+        tokio::select! {
+            // In this order, so that what has arrived is read, and an answer written, before closing.
+            biased;
+            // An error is the client's own trouble: a reset, a timeout, or bytes that are not HTTP.
+            _ = exchange => {}
+            () = self.last_call() => {}
         }
     }
-}
 
-/// Since when we have waited for the client, in milliseconds; the maximum while it waits for us.
-#[derive(Default)]
-struct Waiting(AtomicU64);
-
-impl Waiting {
-    fn start(&self) {
-        self.0.store(Self::now(), Relaxed);
-    }
-
-    fn stop(&self) {
-        self.0.store(u64::MAX, Relaxed);
-    }
-
-    fn elapsed(&self) -> Duration {
-        Duration::from_millis(Self::now().saturating_sub(self.0.load(Relaxed)))
-    }
-
-    fn now() -> u64 {
-        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-        START.elapsed().as_millis() as u64
+    /// Ends when the server is stopping, the sender has had its time, and we owe it no answer.
+    async fn last_call(&self) {
+        let _ = self.stopping.clone().wait_for(|stopping| *stopping).await;
+        sleep(self.host.0.limits.last_call).await;
+        while self.waiting.elapsed().is_none() {
+            sleep(PAUSE).await;
+        }
     }
 }

@@ -4,7 +4,6 @@
 //! writes that it is to cover.
 
 use std::fs::File;
-use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -12,8 +11,8 @@ use std::{io, iter};
 
 use tokio::sync::oneshot;
 
-use crate::Metrics;
 use crate::disk::Disk;
+use crate::metrics::Metrics;
 
 /// A batch costs about as much CPU as a request, so under load it waits a little to fill: this long
 /// for each request under way beyond a few.
@@ -43,8 +42,7 @@ pub(crate) struct Session {
 }
 
 impl Syncer {
-    pub(crate) fn start(state_dir: &Path, metrics: Option<Metrics>) -> io::Result<Self> {
-        let disk = Disk::open(state_dir)?;
+    pub(crate) fn start(disk: Disk, metrics: Option<Metrics>) -> io::Result<Self> {
         Self::with(Box::new(move |files| {
             let started = Instant::now();
             let result = disk.sync(files);

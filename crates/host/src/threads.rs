@@ -13,7 +13,7 @@ pub(crate) struct Threads {
 }
 
 impl Threads {
-    pub(crate) fn start() -> Self {
+    pub(crate) fn start(count: usize) -> Self {
         let start = |_| {
             let runtime = Builder::new_current_thread().enable_all().build().ok()?;
             let (handle, (running, stopped)) = (runtime.handle().clone(), oneshot::channel());
@@ -23,8 +23,6 @@ impl Threads {
                 .ok()?;
             Some((handle, running))
         };
-        // Two for each core, since a thread stands still while the guest's file operations block.
-        let count = 2 * std::thread::available_parallelism().map_or(1, usize::from);
         Self { all: (0..count).filter_map(start).collect(), turn: 0 }
     }
 

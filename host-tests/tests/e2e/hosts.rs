@@ -182,7 +182,7 @@ fn slow_clients_are_timed_out_and_idle_ones_make_room() {
     });
     assert_eq!(
         peer.send(&Request::post("/webhook", "{").with("Content-Length", 2)).unwrap().status,
-        408
+        503
     );
     assert_eq!(std::io::read_to_string(TcpStream::connect(peer.addr()).unwrap()).unwrap(), "");
     assert_eq!(

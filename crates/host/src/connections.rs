@@ -1,0 +1,102 @@
+//! The open connections, and which of them is keeping us waiting.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use tokio::task::{AbortHandle, Id, JoinSet};
+
+use crate::threads::Threads;
+
+/// How long a connection may keep us waiting before a newcomer can take its place.
+const GRACE: Duration = Duration::from_millis(250);
+
+/// Dropping this closes them all.
+pub(crate) struct Connections {
+    /// A connection holds its descriptor until its task has ended, even if it was told to close.
+    tasks: JoinSet<()>,
+    /// Those that have not been told to close.
+    open: HashMap<Id, Connection>,
+    threads: Threads,
+}
+
+struct Connection {
+    task: AbortHandle,
+    waiting: Arc<Waiting>,
+}
+
+impl Connections {
+    pub(crate) fn new(threads: Threads) -> Self {
+        Self { tasks: JoinSet::new(), open: HashMap::new(), threads }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.tasks.len()
+    }
+
+    /// Runs a connection on the next thread.
+    pub(crate) fn add(
+        &mut self,
+        waiting: Arc<Waiting>,
+        serve: impl Future<Output = ()> + Send + 'static,
+    ) {
+        let task = self.tasks.spawn_on(serve, &self.threads.next());
+        self.open.insert(task.id(), Connection { task, waiting });
+    }
+
+    /// Waits for one connection to end.
+    pub(crate) async fn reap(&mut self) {
+        match self.tasks.join_next_with_id().await {
+            Some(Ok((id, ()))) => self.open.remove(&id),
+            Some(Err(error)) => self.open.remove(&error.id()),
+            None => std::future::pending().await,
+        };
+    }
+
+    /// Closes those that have kept us waiting longest, so that idlers cannot lock anyone out.
+    pub(crate) async fn reduce_to(&mut self, limit: usize) {
+        while self.len() > limit {
+            let oldest = self.open.values().min_by_key(|one| one.waiting.0.load(Relaxed));
+            if self.open.len() > limit
+                && let Some(idler) = oldest.filter(|one| one.waiting.elapsed() >= Some(GRACE))
+            {
+                idler.task.abort();
+                let id = idler.task.id();
+                self.open.remove(&id);
+            }
+            let _ = tokio::time::timeout(GRACE / 10, self.reap()).await;
+        }
+    }
+}
+
+/// Since when we have waited for the client, in milliseconds.
+pub(crate) struct Waiting(AtomicU64);
+
+impl Waiting {
+    /// It is the client that waits for us.
+    const NOT: u64 = u64::MAX;
+
+    pub(crate) fn from_now() -> Self {
+        Self(Self::now().into())
+    }
+
+    pub(crate) fn start(&self) {
+        self.0.store(Self::now(), Relaxed);
+    }
+
+    pub(crate) fn stop(&self) {
+        self.0.store(Self::NOT, Relaxed);
+    }
+
+    /// `None` while the client waits for its answer.
+    pub(crate) fn elapsed(&self) -> Option<Duration> {
+        let since = self.0.load(Relaxed);
+        (since != Self::NOT).then(|| Duration::from_millis(Self::now().saturating_sub(since)))
+    }
+
+    fn now() -> u64 {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        START.elapsed().as_millis() as u64
+    }
+}

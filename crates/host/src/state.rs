@@ -1,0 +1,96 @@
+//! What the host keeps for one run of the component.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::{Request, Response};
+use wasmtime::component::ResourceTable;
+use wasmtime_wasi::p2::pipe::MemoryOutputPipe;
+use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi_http::{
+    RequestOptions, WasiBody, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks, WasiHttpView,
+};
+
+use crate::state_dir::Directory;
+use crate::syncer::Session;
+
+pub(crate) const MAX_RESPONSE_BYTES: usize = 64 << 10;
+/// Bounds the descriptors and host memory that one instance can hold.
+const MAX_RESOURCES: usize = 64;
+
+/// The data of an instance's store.
+pub(crate) struct State {
+    pub(crate) table: ResourceTable,
+    /// `None` while the instance is idle, or has no directory.
+    pub(crate) syncs: Option<Arc<Session>>,
+    pub(crate) cpu_left: Duration,
+    wasi: WasiCtx,
+    http: WasiHttpCtx,
+    hooks: Hooks,
+}
+
+impl State {
+    pub(crate) fn new(
+        directory: Option<&Directory>,
+        env: &[(String, String)],
+        log: &MemoryOutputPipe,
+        cpu_time: Duration,
+    ) -> Self {
+        let mut wasi = WasiCtx::builder().envs(env).stderr(log.clone()).build();
+        if let Some(directory) = directory {
+            *wasi.filesystem() = directory.filesystem.clone();
+        }
+        let mut table = ResourceTable::with_capacity(16);
+        table.set_max_capacity(MAX_RESOURCES);
+        Self {
+            table,
+            syncs: directory.map(|directory| directory.syncer.session().into()),
+            cpu_left: cpu_time,
+            wasi,
+            http: WasiHttpCtx::new(),
+            hooks: Hooks,
+        }
+    }
+
+    /// Lets go of the directory, which may be replaced before the instance is used again.
+    pub(crate) fn end_request(&mut self) {
+        self.syncs = None;
+        *self.wasi.filesystem() = Default::default();
+    }
+}
+
+impl WasiView for State {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
+    }
+}
+
+impl WasiHttpView for State {
+    fn http(&mut self) -> WasiHttpCtxView<'_> {
+        WasiHttpCtxView { ctx: &mut self.http, table: &mut self.table, hooks: &mut self.hooks }
+    }
+}
+
+struct Hooks;
+
+type Pending<T> = Box<dyn Future<Output = Result<T, wasmtime_wasi_http::Error>> + Send>;
+
+impl WasiHttpHooks for Hooks {
+    fn send_request(
+        &mut self,
+        _: Request<WasiBody>,
+        _: Option<RequestOptions>,
+        _: Pending<()>,
+    ) -> Pending<(Response<WasiBody>, Pending<()>)> {
+        Box::new(async { Err(wasmtime_wasi_http::Error::HttpRequestDenied) })
+    }
+
+    /// Room for a whole response, since nothing reads it until the guest returns.
+    fn p2_outgoing_body_buffer_chunks(&mut self) -> usize {
+        MAX_RESPONSE_BYTES / self.p2_outgoing_body_chunk_size() + 1
+    }
+
+    fn p2_outgoing_body_chunk_size(&mut self) -> usize {
+        4096
+    }
+}

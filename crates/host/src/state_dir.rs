@@ -1,0 +1,137 @@
+//! Follows the state directory's path, whatever is moved there or away.
+//!
+//! An open directory stays usable after it has been moved or replaced, but nobody would look for a
+//! delivery in it. So an answer stands only if the path still leads to the directory that was used.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use wasmtime_wasi::WasiCtx;
+use wasmtime_wasi::filesystem::{FsPerms, WasiFilesystemCtx};
+
+use crate::disk::Disk;
+use crate::error::Error;
+use crate::metrics::Metrics;
+use crate::options::{Mount, Options};
+use crate::syncer::Syncer;
+
+/// A request that starts this soon after the path was checked does not check it first. Under load
+/// that leaves each request one system call, the check at its end.
+const FRESH: Duration = Duration::from_millis(10);
+
+/// The configured path, and the directory that was last found there.
+pub(crate) struct StateDir {
+    path: PathBuf,
+    mount: Mount,
+    metrics: Option<Metrics>,
+    last: Mutex<Option<Sighting>>,
+}
+
+struct Sighting {
+    directory: Arc<Directory>,
+    at: Instant,
+}
+
+/// One directory, open. That keeps its inode's number from being given to another.
+pub(crate) struct Directory {
+    pub(crate) filesystem: WasiFilesystemCtx,
+    pub(crate) syncer: Syncer,
+    identity: Identity,
+}
+
+#[derive(PartialEq)]
+struct Identity {
+    device: u64,
+    inode: u64,
+}
+
+impl From<Metadata> for Identity {
+    fn from(metadata: Metadata) -> Self {
+        Self { device: metadata.dev(), inode: metadata.ino() }
+    }
+}
+
+impl StateDir {
+    /// Fails unless there is a directory now.
+    pub(crate) fn new(options: &Options) -> Result<Self, Error> {
+        let state_dir = Self {
+            path: std::path::absolute(&options.state_dir)
+                .map_err(|error| Error::StateDir(options.state_dir.clone(), error))?,
+            mount: options.mount.clone(),
+            metrics: options.metrics.clone(),
+            last: Mutex::default(),
+        };
+        let directory = state_dir.open().map_err(|error| state_dir.error(error))?;
+        *state_dir.last() = Some(Sighting { directory, at: Instant::now() });
+        Ok(state_dir)
+    }
+
+    /// The directory for a request to use.
+    pub(crate) fn current(&self) -> Result<Arc<Directory>, Error> {
+        let fresh = |last: &&Sighting| last.at.elapsed() < FRESH;
+        let recent = self.last().as_ref().filter(fresh).map(|last| last.directory.clone());
+        recent.map_or_else(|| self.look(), Ok)
+    }
+
+    /// Fails unless the path still leads to `used`.
+    pub(crate) fn confirm(&self, used: &Directory) -> Result<(), Error> {
+        if self.look()?.identity == used.identity {
+            return Ok(());
+        }
+        Err(self.error(io::Error::other("it was replaced during this request")))
+    }
+
+    fn look(&self) -> Result<Arc<Directory>, Error> {
+        let (at, found) = (Instant::now(), self.identify());
+        let mut last = self.last();
+        // Unless it is put back, the old one is closed, so that its disk can be unmounted.
+        let known = last.take().map(|last| last.directory);
+        let identity = found.map_err(|error| self.error(error))?;
+        let directory = match known.filter(|known| known.identity == identity) {
+            Some(known) => known,
+            None => {
+                let opened = self.open().map_err(|error| self.error(error))?;
+                tracing::warn!(path = %self.path.display(), "opened the state directory again");
+                opened
+            }
+        };
+        *last = Some(Sighting { directory: directory.clone(), at });
+        Ok(directory)
+    }
+
+    fn open(&self) -> io::Result<Arc<Directory>> {
+        let root = File::open(self.path.join("."))?;
+        let identity = root.metadata()?.into();
+        let perms = if self.mount.writable { FsPerms::ReadWrite } else { FsPerms::ReadOnly };
+        let mut wasi = WasiCtx::builder();
+        // A hand-off to another thread costs more than these calls do. Syncs are handed off.
+        wasi.allow_blocking_current_thread(true);
+        wasi.preopened_dir(&self.path, &self.mount.name, perms)
+            .map_err(|error| io::Error::other(format!("{error:#}")))?;
+        // The path has been opened twice, and both must be the same directory.
+        if self.identify()? != identity {
+            return Err(io::Error::other("it was replaced while it was being opened"));
+        }
+        Ok(Arc::new(Directory {
+            filesystem: wasi.build().filesystem().clone(),
+            syncer: Syncer::start(Disk::new(root), self.metrics.clone())?,
+            identity,
+        }))
+    }
+
+    fn identify(&self) -> io::Result<Identity> {
+        self.path.metadata().map(Identity::from)
+    }
+
+    fn last(&self) -> MutexGuard<'_, Option<Sighting>> {
+        self.last.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn error(&self, cause: io::Error) -> Error {
+        Error::StateDir(self.path.clone(), cause)
+    }
+}
