@@ -6,15 +6,16 @@ use anyhow::{Context, Result, bail};
 use prometheus_client::registry::Registry;
 use serde_json::json;
 use switchboard_api::previews;
-use switchboard_host::{Host, Metrics, Options, Report};
+use switchboard_host::{Host, Log, Metrics, Options, Report};
 
-use crate::daemon::{self, MetricsArgs};
+use crate::daemon::monitor::{self, MetricsArgs};
+use crate::daemon::{self, Signals, listen, log};
 use crate::output::Output;
 use crate::place::Place;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where to listen
+    /// Where to listen, unless systemd passes a socket
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8080")]
     addr: String,
     /// Let one sandbox serve many requests: faster, but they are no longer isolated from each other
@@ -29,9 +30,14 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, place: &Place) -> Result<()> {
-        let (shutdown, dir) = (daemon::start()?, place.state_dir()?);
+        daemon::run(async |signals| self.serve(place, signals).await).await
+    }
+
+    async fn serve(self, place: &Place, signals: Signals) -> Result<()> {
+        let dir = place.state_dir()?;
         let mut options = Options::new(dir.path());
         options.settings.check()?;
+        options.log = Log::new(log::write_line);
         options.reuse_instances = self.reuse_instances;
         if let Some(file) = &self.component {
             options.component = std::fs::read(file)
@@ -41,17 +47,22 @@ impl Args {
         if let Err(error) = previews::secrets(&dir, &options.settings) {
             tracing::warn!(%error, "/webhook will answer 500");
         }
-        let state_dir = dir.path().display().to_string();
+        // The host opens the path for itself, and lets go of a directory that is no longer there.
+        drop(dir);
+        let state_dir = options.state_dir.display().to_string();
         // Bound first: a port in use is then reported at once, and early senders wait their turn.
-        let listener = daemon::listen(&self.addr, "--addr").await?;
+        let listener = match listen::inherited()? {
+            Some(listener) => listener,
+            None => listen::bind(&self.addr, "--addr").await?,
+        };
         if let Some(addr) = &self.metrics.metrics_addr {
             let mut registry = Registry::default();
             options.metrics = Some(Metrics::register(&mut registry));
-            daemon::serve_metrics(addr, registry, dir, None).await?;
+            monitor::serve(addr, registry, &options.state_dir, None).await?;
         }
         let host = Host::new(options)?;
         tracing::info!(url = format!("http://{}", listener.local_addr()?), state_dir, "listening");
-        host.serve(listener, shutdown).await;
+        host.serve(listener, signals.shutdown).await;
         Ok(())
     }
 }

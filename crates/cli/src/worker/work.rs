@@ -4,7 +4,8 @@ use anyhow::Result;
 use prometheus_client::registry::Registry;
 use switchboard_worker::{Metrics, Worker};
 
-use crate::daemon::{self, MetricsArgs};
+use crate::daemon::monitor::{self, MetricsArgs};
+use crate::daemon::{self, Signals};
 use crate::place::Place;
 
 #[derive(clap::Args)]
@@ -18,18 +19,18 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, place: &Place) -> Result<()> {
-        let shutdown = daemon::start()?;
-        let mut worker = Worker::new(place.config()?).await?;
+        daemon::run(async |signals| self.work(place, signals).await).await
+    }
+
+    async fn work(self, place: &Place, signals: Signals) -> Result<()> {
+        let Signals { shutdown, hangups: _hangups } = signals;
+        let config = place.config()?;
+        let state_dir = config.state_dir.clone();
+        let mut worker = Worker::new(config).await?;
         if let Some(addr) = &self.metrics.metrics_addr {
             let mut registry = Registry::default();
             worker = worker.metrics(Metrics::register(&mut registry));
-            daemon::serve_metrics(
-                addr,
-                registry,
-                place.state_dir()?,
-                Some(worker.ledger().clone()),
-            )
-            .await?;
+            monitor::serve(addr, registry, &state_dir, Some(worker.ledger().clone())).await?;
         }
         // On a worker thread, so that starting an attempt needs no hand-off.
         let work = tokio::spawn(async move {

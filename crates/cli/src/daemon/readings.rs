@@ -1,0 +1,196 @@
+//! Gauges that are read from the state directory and the ledger when someone asks.
+//!
+//! Either may be gone or silent, which is when the page matters most. So each is read on a task of
+//! its own, and the page does not wait for a slow one.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use switchboard_api::Timestamp;
+use switchboard_api::store::{INBOX, QUEUE};
+use switchboard_worker::ledger::State;
+use switchboard_worker::{Ledger, REJECTED, StateDir};
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+/// How long a reading may take. A count that is slower shows at the next scrape.
+const PATIENCE: Duration = Duration::from_millis(750);
+const LEDGER: &str = "ledger";
+
+/// Everything that is measured at a scrape.
+pub struct Readings {
+    files: Arc<Files>,
+    database: Option<Arc<Database>>,
+}
+
+impl Readings {
+    /// Adds the gauges to `registry`; the ledger's only if there is one.
+    pub fn register(registry: &mut Registry, state_dir: PathBuf, ledger: Option<Ledger>) -> Self {
+        let backlog = Backlog {
+            count: register(registry, "switchboard_backlog", "Work that waits, by place"),
+            age: register(
+                registry,
+                "switchboard_backlog_age_seconds",
+                "How long the oldest has waited",
+            ),
+        };
+        let files = Files {
+            state_dir,
+            counting: Arc::default(),
+            backlog: backlog.clone(),
+            up: register(
+                registry,
+                "switchboard_state_directory_up",
+                "Whether the state directory can be read",
+            ),
+            rejected: register(registry, "switchboard_rejected_files", "Files in rejected/"),
+        };
+        let database = ledger.map(|ledger| Database {
+            ledger,
+            counting: Arc::default(),
+            backlog,
+            up: register(registry, "switchboard_database_up", "Whether the database answers"),
+            unhandled: register(
+                registry,
+                "switchboard_unhandled",
+                "Messages that no handler wanted",
+            ),
+        });
+        Self { files: files.into(), database: database.map(Arc::new) }
+    }
+
+    /// Brings the gauges up to date, as far as that is quick.
+    pub async fn refresh(&self) {
+        let files = self.files.clone();
+        let count_files = async { drop(tokio::task::spawn_blocking(move || files.count()).await) };
+        let count_ledger = async {
+            if let Some(database) = &self.database {
+                let count = one_at_a_time(&database.counting, database.clone().count());
+                tokio::join!(database.answers(), count);
+            }
+        };
+        tokio::join!(one_at_a_time(&self.files.counting, count_files), count_ledger);
+    }
+
+    /// Whether the state directory can be opened.
+    pub fn has_state_directory(&self) -> bool {
+        StateDir::open(&self.files.state_dir).is_ok()
+    }
+
+    /// Whether there is a database, and it answers promptly.
+    pub async fn database_answers(&self) -> bool {
+        let Some(database) = &self.database else { return false };
+        database.answers().await
+    }
+}
+
+fn register<M>(registry: &mut Registry, name: &str, help: &str) -> M
+where
+    M: prometheus_client::registry::Metric + Clone + Default,
+{
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+/// Starts `count` once the last one has ended, so that scraping can cost only so much. It goes on
+/// after we have stopped waiting for it.
+async fn one_at_a_time(turn: &Arc<Mutex<()>>, count: impl Future<Output = ()> + Send + 'static) {
+    let in_turn = async {
+        let turn = turn.clone().lock_owned().await;
+        tokio::spawn(async move {
+            count.await;
+            drop(turn);
+        })
+        .await
+    };
+    let _ = timeout(PATIENCE, in_turn).await;
+}
+
+type ByPlace = Family<[(&'static str, &'static str); 1], Gauge>;
+
+#[derive(Clone)]
+struct Backlog {
+    count: ByPlace,
+    age: ByPlace,
+}
+
+impl Backlog {
+    fn set(&self, place: &'static str, count: i64, since: Option<Timestamp>) {
+        let age = since.map_or(0, |since| Timestamp::now().duration_since(since).as_secs().max(0));
+        self.count.get_or_create(&[("place", place)]).set(count);
+        self.age.get_or_create(&[("place", place)]).set(age);
+    }
+
+    /// A place that cannot be read has no figures, rather than old ones.
+    fn forget(&self, place: &'static str) {
+        self.count.remove(&[("place", place)]);
+        self.age.remove(&[("place", place)]);
+    }
+}
+
+struct Files {
+    state_dir: PathBuf,
+    counting: Arc<Mutex<()>>,
+    backlog: Backlog,
+    up: Gauge,
+    rejected: Gauge,
+}
+
+impl Files {
+    fn count(&self) {
+        let counted = self.try_count();
+        self.up.set(counted.is_ok().into());
+        if let Err(error) = counted {
+            tracing::warn!(%error, "cannot measure the state directory");
+            [QUEUE, INBOX].into_iter().for_each(|place| self.backlog.forget(place));
+        }
+    }
+
+    /// Opens the path afresh, since another directory may have been put there.
+    fn try_count(&self) -> Result<()> {
+        let dir = StateDir::open(&self.state_dir)?;
+        for place in [QUEUE, INBOX] {
+            let files = dir.backlog(place)?;
+            self.backlog.set(place, files.count as i64, files.oldest);
+        }
+        self.rejected.set(dir.list(REJECTED, "")?.len() as i64);
+        Ok(())
+    }
+}
+
+struct Database {
+    ledger: Ledger,
+    counting: Arc<Mutex<()>>,
+    backlog: Backlog,
+    up: Gauge,
+    unhandled: Gauge,
+}
+
+impl Database {
+    async fn answers(&self) -> bool {
+        let answers =
+            matches!(timeout(PATIENCE, self.ledger.status(Timestamp::now())).await, Ok(Ok(_)));
+        self.up.set(answers.into());
+        if !answers {
+            self.backlog.forget(LEDGER);
+        }
+        answers
+    }
+
+    async fn count(self: Arc<Self>) {
+        let Ok(status) = self.ledger.status(Timestamp::now()).await else {
+            return self.backlog.forget(LEDGER);
+        };
+        let total = |state: State| -> i64 {
+            status.counts.iter().filter(|count| count.state == state).map(|count| count.count).sum()
+        };
+        self.backlog.set(LEDGER, total(State::Pending) + status.staged, status.due_since);
+        self.unhandled.set(total(State::Unhandled));
+    }
+}
