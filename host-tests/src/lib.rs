@@ -3,6 +3,7 @@
 //! [`signer`] and [`conformance`] use nothing of the code under test: their cryptography is ring's.
 
 pub mod conformance;
+pub mod deployed;
 pub mod fixtures;
 pub mod rig;
 pub mod signer;

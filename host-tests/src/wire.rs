@@ -19,7 +19,7 @@ pub struct Request {
     pub method: &'static str,
     /// The path and query.
     pub path: String,
-    /// `Host` is added, and `Content-Length` unless a length or an encoding is here.
+    /// `Host` is added unless it is here, and `Content-Length` unless a length or an encoding is.
     pub headers: Vec<(String, String)>,
     /// Sent as it is.
     pub body: Vec<u8>,
@@ -70,7 +70,10 @@ impl Request {
 
     /// The request line and headers.
     pub fn head(&self, host: &str) -> String {
-        let mut head = format!("{} {} HTTP/1.1\r\nHost: {host}\r\n", self.method, self.path);
+        let mut head = format!("{} {} HTTP/1.1\r\n", self.method, self.path);
+        if self.header("host").is_empty() {
+            head += &format!("Host: {host}\r\n");
+        }
         if self.header("content-length").is_empty() && self.header("transfer-encoding").is_empty() {
             head += &format!("Content-Length: {}\r\n", self.body.len());
         }
@@ -91,6 +94,20 @@ pub struct Reply {
 }
 
 impl Reply {
+    /// Waits for the next answer on a connection.
+    pub fn read(stream: &mut impl Read) -> Result<Self> {
+        let (mut bytes, mut buffer) = (Vec::new(), [0; 4096]);
+        loop {
+            if let Some(reply) = Self::parse(&bytes)? {
+                return Ok(reply);
+            }
+            match stream.read(&mut buffer).context("no answer")? {
+                0 => bail!("the connection closed with no answer"),
+                read => bytes.extend(&buffer[..read]),
+            }
+        }
+    }
+
     /// The answer at the start of `bytes`, once all of it is there. Bodies must have a length.
     pub fn parse(bytes: &[u8]) -> Result<Option<Self>> {
         let mut fields = [httparse::EMPTY_HEADER; 32];
@@ -158,17 +175,7 @@ impl Peer {
 
     /// Sends the whole request on a new connection, and only then reads the answer.
     pub fn send(&self, request: &Request) -> Result<Reply> {
-        let mut stream = self.start(request)?;
-        let (mut bytes, mut buffer) = (Vec::new(), [0; 4096]);
-        loop {
-            if let Some(reply) = Reply::parse(&bytes)? {
-                return Ok(reply);
-            }
-            match stream.read(&mut buffer).context("no answer")? {
-                0 => bail!("the connection closed with no answer"),
-                read => bytes.extend(&buffer[..read]),
-            }
-        }
+        Reply::read(&mut self.start(request)?)
     }
 
     /// Sends the request and hands back the connection.
@@ -188,6 +195,12 @@ impl Peer {
             }
             None => Box::new(tcp),
         };
+        self.write(request, &mut stream)?;
+        Ok(stream)
+    }
+
+    /// Sends a request on a connection that is open.
+    pub fn write(&self, request: &Request, stream: &mut impl Write) -> Result<()> {
         let head = request.head(&self.addr()).replacen(
             " /",
             &format!(" {}/", self.url.path().trim_end_matches('/')),
@@ -197,8 +210,7 @@ impl Peer {
         stream
             .write_all(&request.body)
             .and_then(|()| stream.flush())
-            .context("cannot send the body")?;
-        Ok(stream)
+            .context("cannot send the body")
     }
 }
 

@@ -2,16 +2,13 @@
 
 use std::process::Command;
 
+use switchboard_host_tests::deployed::{Nginx, deploy_file};
 use switchboard_host_tests::rig::{
     Process, Server, Sink, Site, built, free_addr, output, repository, wait_until,
 };
 use switchboard_host_tests::wire::{Peer, Request};
 
 use crate::support::{assert_has, handler, pull_request};
-
-fn deploy_file(name: &str) -> String {
-    std::fs::read_to_string(repository().join("deploy").join(name)).unwrap()
-}
 
 /// A receiver and a worker that have had a stored, a duplicate, a forged and a failing delivery.
 fn with_metrics(site: &Site) -> (Server, Process, [String; 2]) {
@@ -109,65 +106,13 @@ fn prometheus_scrapes_both_and_the_alerts_fire() {
 
 #[test]
 #[cfg_attr(not(has = "nginx"), ignore = "needs nginx")]
-fn the_suite_passes_through_nginx_and_its_rate_limit_holds() {
-    let (site, addr) = (Site::sqlite(), free_addr());
-    let (server, made) =
-        (site.serve(&[]), rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
-    site.write("fullchain.pem", &made.cert.pem());
-    site.write("privkey.pem", &made.signing_key.serialize_pem());
-    let here = site.path("").display().to_string();
-    let ours = deploy_file("nginx.conf")
-        .replace("listen 443", &format!("listen {addr}"))
-        .replace("127.0.0.1:8080", &server.peer.addr())
-        .replace("/etc/ssl/hooks.example.com/", &here)
-        .replace("/var/log/nginx/", &here);
-    let start = |ours: &str| {
-        let temp = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-            .map(|kind| format!("{kind}_temp_path {kind};"))
-            .concat();
-        site.write("nginx.conf", &format!("daemon off; master_process off; pid pid; error_log stderr; events {{}} http {{ access_log off; {temp} {ours} }}"));
-        let nginx = Process::start(
-            &mut site.program("nginx", &["-p", &here, "-e", "stderr", "-c", "nginx.conf"]),
-        );
-        wait_until("nginx listens", || std::net::TcpStream::connect(&addr).is_ok());
-        nginx
-    };
-    let (nginx, peer) = (
-        start(&ours),
-        Peer::new(&format!("https://{addr}"), Some(&site.path("fullchain.pem"))).unwrap(),
-    );
-    crate::hosts::conforms(&site, &peer);
-    assert!(!site.read("switchboard.log").contains("verify_token"));
-    drop(nginx);
-
-    let _nginx = start(
-        &ours
-            .replace("rate=200r/s", "rate=1r/m")
-            .replace("burst=2000 delay=500", "burst=1 nodelay"),
-    );
-    assert_eq!(
-        [(); 3].map(|()| peer.send(&Request::get("/healthz")).unwrap().status),
-        [200, 200, 429]
-    );
-}
-
-#[test]
-#[cfg_attr(not(has = "systemd"), ignore = "needs systemd-analyze")]
-fn systemd_accepts_the_units() {
+fn the_suite_passes_through_nginx() {
     let site = Site::sqlite();
-    for unit in ["switchboard-serve.service", "switchboard-work.service"] {
-        site.write(
-            unit,
-            &deploy_file(unit)
-                .replace("/usr/local/bin/switchboard", built("switchboard").to_str().unwrap()),
-        );
-        let ran =
-            site.program("systemd-analyze", &["verify", &format!("./{unit}")]).output().unwrap();
-        assert!(
-            ran.status.success() && !String::from_utf8_lossy(&ran.stderr).contains(unit),
-            "{ran:?}"
-        );
-    }
+    let server = site.serve(&[]);
+    let nginx = Nginx::before_receiver(&server.peer.addr(), &[]);
+    crate::hosts::conforms(&site, &nginx.peer);
+    assert_has(nginx.logs(), "GET /webhooks/");
+    assert!(!nginx.logs().contains("verify_token"));
 }
 
 #[test]

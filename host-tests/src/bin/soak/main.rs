@@ -8,6 +8,7 @@ mod mixed;
 use std::collections::HashSet;
 
 use clap::{Parser, ValueEnum};
+use switchboard_host_tests::deployed::{Route, restart_under_load};
 use switchboard_host_tests::rig::{Sink, Site, block_on};
 use switchboard_worker::sqlx;
 
@@ -29,6 +30,7 @@ enum Suite {
     FullDisk,
     FailedSync,
     Kills,
+    Restarts,
     Floods,
     Mixed,
 }
@@ -43,9 +45,21 @@ fn main() {
             Suite::FullDisk => disks::full(),
             Suite::FailedSync => disks::failed_sync(),
             Suite::Kills => kills::run(1000 / shrink),
+            Suite::Restarts => restarts(100 / shrink),
             Suite::Floods => floods::run(),
             Suite::Mixed => mixed::run(1200 / shrink),
         }
+    }
+}
+
+fn restarts(count: usize) {
+    for route in [Route::Direct, Route::ThroughNginx] {
+        let answers = restart_under_load(route, count);
+        let (sent, longest) = (answers.count, answers.longest_wait);
+        println!(
+            "{count} restarts, {route:?}: all {sent} deliveries stored; the longest wait was {longest:.2?}"
+        );
+        assert!(longest.as_secs_f64() < 3.0, "a provider would have given up");
     }
 }
 
