@@ -1,14 +1,19 @@
 #!/usr/bin/env python3
-"""A previews handler: checks out a job's commit, builds it, and reports to GitHub.
+"""A previews handler: builds a job's commit, publishes the output, and reports to GitHub.
 
 The job comes on standard input. Running it twice for one job does no harm.
 """
 
+from __future__ import annotations
+
 import argparse
 import base64
+import http.client
+import itertools
 import json
 import os
 import shutil
+import stat
 import subprocess
 import sys
 import tempfile
@@ -21,39 +26,55 @@ from typing import IO, Any
 Json = dict[str, Any]
 
 LOG_TAIL_BYTES = 3000
+PAGE_SIZE = 100
 # All that a build can see of this machine, beside its own checkout.
 VISIBLE = ["/usr", "/bin", "/sbin", "/lib", "/lib64"] + [
     f"/etc/{name}" for name in ("alternatives", "hosts", "passwd", "resolv.conf", "ssl/certs")
 ]
 
 
-class Deployments:
-    """One preview's deployments on GitHub."""
+class GitHubError(Exception):
+    """A call to GitHub failed, which says nothing about the build."""
+
+
+class BuildError(Exception):
+    """The commit gives no preview."""
+
+
+class GitHub:
+    """What GitHub shows of one preview: its deployments, and comments on its pull request."""
 
     def __init__(self, api: str, token: str, job: Json) -> None:
-        self.base = f"{api}/repos/{job['repository']['full_name']}"
+        self.base = f"{api.rstrip('/')}/repos/{job['repository']['full_name']}"
         self.token = token
         self.environment = job["preview"]["label"]
+        self.comments = f"/issues/{job['pull_request']['number']}/comments"
 
     def call(self, path: str, body: Json | None = None) -> Any:
         data = None if body is None else json.dumps(body).encode()
         headers = {"Accept": "application/vnd.github+json", "Content-Type": "application/json"}
         request = urllib.request.Request(self.base + path, data, headers)
         request.add_unredirected_header("Authorization", f"Bearer {self.token}")
-        with urllib.request.urlopen(request, timeout=30) as response:
-            return json.load(response)
+        try:
+            with urllib.request.urlopen(request, timeout=30) as response:
+                return json.load(response)
+        except (OSError, http.client.HTTPException, json.JSONDecodeError) as error:
+            raise GitHubError(f"GitHub, {request.get_method()} {path}: {error}") from error
 
-    def existing(self) -> Iterator[Json]:
-        page = 1
-        while True:
-            query = {"environment": self.environment, "per_page": 100, "page": page}
-            found = self.call(f"/deployments?{urllib.parse.urlencode(query)}")
+    def each(self, path: str, **query: str) -> Iterator[Json]:
+        for page in itertools.count(1):
+            paged = urllib.parse.urlencode({**query, "per_page": PAGE_SIZE, "page": page})
+            found = self.call(f"{path}?{paged}")
             yield from found
-            if len(found) < 100:
+            if len(found) < PAGE_SIZE:
                 return
-            page += 1
 
-    def of_commit(self, sha: str) -> Json:
+    def deployments(self) -> list[Json]:
+        """Oldest first."""
+        found = self.each("/deployments", environment=self.environment)
+        return sorted(found, key=lambda deployment: deployment["id"])
+
+    def create_deployment(self, sha: str) -> Json:
         wanted = {
             "ref": sha,
             "environment": self.environment,
@@ -62,11 +83,37 @@ class Deployments:
             "auto_merge": False,
             "required_contexts": [],
         }
-        earlier = next((one for one in self.existing() if one["sha"] == sha), None)
-        return earlier or dict(self.call("/deployments", wanted))
+        return dict(self.call("/deployments", wanted))
 
     def report(self, deployment: Json, state: str, **more: str) -> None:
         self.call(f"/deployments/{deployment['id']}/statuses", {"state": state, **more})
+
+    def report_progress(self, deployment: Json, state: str) -> None:
+        """A later state replaces this one, so the build goes on without it."""
+        try:
+            self.report(deployment, state)
+        except GitHubError as error:
+            print(error)
+
+    def is_active(self, deployment: Json) -> bool:
+        statuses = self.each(f"/deployments/{deployment['id']}/statuses")
+        latest = max(statuses, key=lambda status: status["id"], default=None)
+        return latest is None or latest["state"] != "inactive"
+
+    def deactivate(self, deployments: list[Json]) -> None:
+        """GitHub's own `auto_inactive` leaves transient deployments alone.
+
+        They are marked oldest first, so all before an inactive one are inactive too.
+        """
+        active = list(itertools.takewhile(self.is_active, reversed(deployments)))
+        for deployment in reversed(active):
+            self.report(deployment, "inactive")
+
+    def comment_once(self, sha: str, text: str) -> None:
+        """A retry of the same commit finds the first try's comment, and adds none."""
+        mark = f"<!-- preview of {sha} -->"
+        if not any((one["body"] or "").startswith(mark) for one in self.each(self.comments)):
+            self.call(self.comments, {"body": f"{mark}\n{text}"})
 
 
 def check_out(job: Json, token: str, into: Path, log: IO[bytes]) -> None:
@@ -124,67 +171,120 @@ def remove(directory: Path) -> None:
         shutil.rmtree(directory)
 
 
-def describe(error: Exception) -> str:
-    if isinstance(error, subprocess.TimeoutExpired):
-        return f"timed out after {error.timeout:.0f} seconds"
-    if isinstance(error, subprocess.CalledProcessError):
-        return f"exit code {error.returncode}"
-    return f"{error}"
+def prepare_output(checkout: Path, name: Path) -> Path:
+    """Leaves only plain files and directories in it, which a web server may read."""
+    subprocess.run(["chmod", "-R", "u+rwX", checkout], check=True)
+    output = checkout / name
+    # Through a link, a build could publish its source or anything else that we can read.
+    if os.path.realpath(output) != str(output) or not output.is_dir():
+        raise BuildError(f"{name} is not a directory after the build, or is behind a symbolic link")
+    directories = [output]
+    while directories:
+        directory = directories.pop()
+        directory.chmod(0o755)
+        for path in directory.iterdir():
+            mode = path.lstat().st_mode
+            if stat.S_ISDIR(mode):
+                directories.append(path)
+            elif stat.S_ISREG(mode):
+                path.chmod(0o644)
+            else:
+                print(f"not published, as it is no plain file: {str(path.relative_to(checkout))!r}")
+                path.unlink()
+    return output
 
 
-def deploy(args: argparse.Namespace, job: Json, github: Deployments) -> bool:
-    label = job["preview"]["label"]
-    live, fresh = args.root / label, args.root / f".{label}"
-    deployment = github.of_commit(job["pull_request"]["head"]["sha"])
-    github.report(deployment, "queued")
+def make_preview(args: argparse.Namespace, job: Json, token: str, work: Path) -> Path:
+    """The directory to publish, somewhere in `work`. An error has the end of the log."""
+    checkout = work / "checkout"
+    checkout.mkdir()
     with tempfile.TemporaryFile() as log:
         try:
-            remove(fresh)
-            fresh.mkdir(parents=True)
-            check_out(job, github.token, fresh, log)
-            github.report(deployment, "in_progress")
+            check_out(job, token, checkout, log)
             if args.build:
-                build(args.build, args.timeout, fresh, log)
-        except (subprocess.SubprocessError, OSError) as error:
-            log.seek(max(0, log.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
-            tail = log.read().decode(errors="replace").splitlines() + [describe(error)]
-            print(*tail, sep="\n")
-            remove(fresh)
-            github.report(deployment, "failure")
-            # Indented, so that nothing in the log is read as Markdown or as a mention.
-            text = "The preview failed:\n\n" + "".join(f"    {line}\n" for line in tail)
-            github.call(f"/issues/{job['pull_request']['number']}/comments", {"body": text})
-            return False
-    remove(live)
-    fresh.rename(live)
+                build(args.build, args.timeout, checkout, log)
+            return prepare_output(checkout, args.output)
+        except subprocess.TimeoutExpired as error:
+            cause = f"timed out after {error.timeout:.0f} seconds"
+        except subprocess.CalledProcessError as error:
+            cause = f"exit code {error.returncode}"
+        except (BuildError, OSError) as error:
+            cause = f"{error}"
+        log.seek(max(0, log.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
+        raise BuildError("\n".join([*log.read().decode(errors="replace").splitlines(), cause]))
+
+
+def deploy(args: argparse.Namespace, job: Json, github: GitHub) -> None:
+    label, sha = job["preview"]["label"], job["pull_request"]["head"]["sha"]
+    live, work = args.root / label, args.root / f".{label}"
+    earlier = github.deployments()
+    is_retry = bool(earlier) and earlier[-1]["sha"] == sha
+    deployment = earlier.pop() if is_retry else github.create_deployment(sha)
+    github.report_progress(deployment, "queued")
+
+    remove(work)
+    # The source is private, even to the web server.
+    work.mkdir(mode=0o700)
+    try:
+        github.report_progress(deployment, "in_progress")
+        output = make_preview(args, job, github.token, work)
+        if live.exists():
+            live.rename(work / "replaced")
+        output.rename(live)
+    except BuildError as error:
+        print(error)
+        # Indented, so that nothing in the log is read as Markdown or as a mention.
+        quoted = "".join(f"    {line}\n" for line in str(error).splitlines())
+        github.report(deployment, "failure")
+        github.comment_once(sha, f"The preview of {sha} failed:\n\n{quoted}")
+        sys.exit(1)
+    finally:
+        remove(work)
     github.report(deployment, "success", environment_url=args.url.replace("{label}", label))
-    return True
+    github.deactivate(earlier)
 
 
-def tear_down(args: argparse.Namespace, job: Json, github: Deployments) -> bool:
+def tear_down(args: argparse.Namespace, job: Json, github: GitHub) -> None:
     for name in (job["preview"]["label"], f".{job['preview']['label']}"):
         remove(args.root / name)
-    for deployment in github.existing():
-        github.report(deployment, "inactive")
-    return True
+    github.deactivate(github.deployments())
 
 
-def main() -> int:
+def subdirectory(text: str) -> Path:
+    path = Path(text)
+    if path.is_absolute() or not path.parts or ".." in path.parts:
+        raise argparse.ArgumentTypeError("name a directory inside the checkout, such as public")
+    return path
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--root", type=Path, required=True, help="where previews go")
     parser.add_argument("--url", required=True, help="such as https://{label}.example.com")
-    parser.add_argument("--token-file", type=Path, required=True, help="holds a GitHub token")
+    parser.add_argument(
+        "--output", type=subdirectory, required=True, help="the one directory that is published"
+    )
+    parser.add_argument("--token-file", type=Path, help="holds a token; or else GITHUB_TOKEN does")
     parser.add_argument("--timeout", type=float, default=600, help="seconds that a build may take")
-    parser.add_argument("--api", default="https://api.github.com")
+    parser.add_argument("--api", default=os.environ.get("GITHUB_API_URL", "https://api.github.com"))
     parser.add_argument("build", nargs="*", help="after --, a command to run in the checkout")
     args = parser.parse_args()
-    args.root = args.root.absolute()
+
+    token = os.environ.get("GITHUB_TOKEN", "")
+    if args.token_file:
+        token = args.token_file.read_text("utf-8-sig").strip()
+    if not token:
+        parser.error("there is no token: give the handler `github_token = true`, or --token-file")
+    args.root = args.root.resolve()
+    args.root.mkdir(parents=True, exist_ok=True)
 
     job = json.load(sys.stdin)
-    github = Deployments(args.api, args.token_file.read_text("utf-8-sig").strip(), job)
     act = deploy if job["intent"] == "deploy" else tear_down
-    return 0 if act(args, job, github) else 1
+    try:
+        act(args, job, GitHub(args.api, token, job))
+    except GitHubError as error:
+        sys.exit(f"{error}")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()
