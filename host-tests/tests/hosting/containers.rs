@@ -1,0 +1,91 @@
+//! `deploy/Containerfile`, built around this build's binary and run by Buildah. No registry is asked:
+//! the base image is a few of this machine's own programs.
+
+use std::process::Command;
+
+use switchboard_host_tests::rig::{
+    Process, Server, Site, built, free_addr, output, repository, wait_until,
+};
+use switchboard_host_tests::wire::Request;
+
+use crate::support::{get, job};
+
+/// Copies programs, with their libraries, and the certificates into `base/`.
+const MAKE_BASE: &str = r#"
+programs="/bin/sh /usr/bin/install /usr/bin/id /usr/bin/cat"
+libraries=$(ldd $programs binary/switchboard | grep -o '/[^ ]*\.so[^ ]*' | sort -u)
+umask 022 && mkdir base && install -d -m 1777 base/tmp
+cp -L --parents $programs $libraries /etc/ssl/certs/ca-certificates.crt base
+printf 'FROM scratch\nCOPY . /\n' > Basefile
+install -d -m 700 -o 10001 -g 10001 volumes/state volumes/work volumes/tmp
+"#;
+
+/// Buildah, with all that it stores inside the site. Its `chroot` isolation needs no runtime.
+fn buildah(site: &Site, args: &[&str]) -> Command {
+    // In a namespace, so that killing the command ends its container too.
+    let mut command = site.program("unshare", &["--pid", "--fork", "--kill-child", "--mount-proc"]);
+    command.args(["buildah", "--storage-driver=vfs"]);
+    command.arg("--root").arg(site.path("root")).arg("--runroot").arg(site.path("runroot"));
+    command.env("BUILDAH_ISOLATION", "chroot").args(args);
+    command
+}
+
+fn build_image(site: &Site) {
+    std::fs::create_dir(site.path("binary")).unwrap();
+    output(site.program("strip", &["-o", "binary/switchboard"]).arg(built("switchboard")));
+    output(&mut site.program("sh", &["-ec", MAKE_BASE]));
+    output(&mut buildah(site, &["build", "--pull=never", "-t", "base", "-f", "Basefile", "base"]));
+    let mut build = buildah(site, &["build", "--pull=never", "-t", "switchboard"]);
+    build.args(["--build-arg=BASE=localhost/base", "--build-context=binary=binary"]);
+    output(build.arg("-f").arg(repository().join("deploy/Containerfile")).arg("binary"));
+}
+
+#[test]
+#[cfg_attr(not(has = "buildah"), ignore = "needs root and Buildah")]
+fn both_processes_run_from_the_image_unprivileged_and_write_only_to_volumes() {
+    let (site, addr, monitor) = (Site::sqlite(), free_addr(), free_addr());
+    build_image(&site);
+    let create = || {
+        let mut from = buildah(&site, &["from", "--pull=never", "--ulimit=nofile=1024:1024"]);
+        output(from.args(["--ulimit=nproc=1024:1024", "switchboard"])).trim().to_owned()
+    };
+    let [for_receiver, for_worker, for_commands] = [(); 3].map(|()| create());
+    let run = |container: &str, volumes: &[&str], args: &[&str]| {
+        let mut command = buildah(&site, &["run"]);
+        for name in volumes {
+            command.arg(format!("--volume={}:/{name}", site.path("volumes").join(name).display()));
+        }
+        command.args([container, "--"]).args(args);
+        command
+    };
+    let all = ["state", "work", "tmp"];
+    let command = |args: &[&str]| output(&mut run(&for_commands, &all, args));
+
+    assert_eq!(command(&["id", "-u"]), "10001\n");
+    command(&["switchboard", "init"]);
+    site.write("volumes/state/webhook_secret", Site::SECRET);
+    let handler = "[[handler]]\nname = 'log'\nsource = 'previews'\ncommand = ['cat']";
+    site.write(
+        "volumes/work/switchboard.toml",
+        &(site.read("volumes/work/switchboard.toml") + handler),
+    );
+
+    let serve = ["switchboard", "serve", "--addr", &addr];
+    let receiver = Server::start(&mut run(&for_receiver, &["state", "tmp"], &serve), &addr);
+    let work = ["switchboard", "work", "--metrics-addr", &monitor];
+    let mut worker = Process::start(&mut run(&for_worker, &all, &work));
+    worker.wait_for("working");
+    wait_until("the worker is ready", || get(&monitor, "/readyz").status == 200);
+    assert_eq!(receiver.send(&Request::get("/healthz")).status, 200);
+    assert_eq!(receiver.send(&job()).status, 202);
+    wait_until("the job has run", || command(&["switchboard", "list"]).contains("processed"));
+
+    // So a read-only root would have changed nothing.
+    for container in [for_receiver, for_worker, for_commands] {
+        let root = output(&mut buildah(&site, &["mount", &container]));
+        assert_eq!(
+            output(&mut site.program("find", &[root.trim(), "-mindepth", "2", "-user", "10001"])),
+            ""
+        );
+    }
+}

@@ -1,0 +1,12 @@
+//! The two processes as an operator runs them: their signals, logs and limits, and `deploy/`.
+
+mod containers;
+mod limits;
+mod log;
+mod monitor;
+mod nginx;
+mod previews;
+mod restarts;
+mod state_dir;
+mod support;
+mod systemd;

@@ -1,0 +1,81 @@
+//! A 2xx means stored at the configured path, whatever has been moved there or away.
+
+use std::fs;
+use std::time::Duration;
+
+use switchboard_host_tests::rig::{Site, free_addr, output, wait_until};
+use switchboard_host_tests::wire::Request;
+
+use crate::support::{assert_has, job, metric};
+
+const BACKLOG: &str = "switchboard_backlog{place=\"queue\"}";
+const UP: &str = "switchboard_state_directory_up";
+
+fn follows_the_path(flags: &[&str]) {
+    let (site, metrics) = (Site::sqlite(), free_addr());
+    site.source("shop", "stripe");
+    let server = site.serve(&[&["--metrics-addr", &metrics], flags].concat());
+    let copy_back = || output(&mut site.program("cp", &["-a", "old", ".switchboard"]));
+    // The one request that straddles a change may be refused. No later one is.
+    let settle = || std::thread::sleep(Duration::from_millis(50));
+    assert_eq!(server.send(&job()).status, 202);
+
+    fs::rename(site.path(".switchboard"), site.path("old")).unwrap();
+    assert_eq!(server.send(&job()).status, 500);
+    assert_eq!(server.send(&Site::stripe("evt_1", "cus_1")).status, 500);
+    assert_has(server.process.log(), "cannot open the state directory");
+    settle();
+    let health = server.send(&Request::get("/healthz"));
+    assert_eq!((health.status, &health.json()["storage_writable"]), (200, &false.into()));
+    assert_eq!((metric(&metrics, UP), metric(&metrics, BACKLOG)), (Some(0), None));
+
+    copy_back();
+    let before = site.files("queue").len();
+    assert_eq!(server.send(&job()).status, 202);
+    assert_eq!(site.files("queue").len(), before + 1);
+    wait_until("the page shows the new one", || {
+        metric(&metrics, BACKLOG) == Some(before as u64 + 1)
+    });
+    assert_eq!(metric(&metrics, UP), Some(1));
+
+    // Removed and made again, with no request in between.
+    fs::remove_dir_all(site.path(".switchboard")).unwrap();
+    copy_back();
+    settle();
+    assert_eq!(server.send(&job()).status, 202);
+    assert_eq!(site.files("queue").len(), before + 1);
+}
+
+#[test]
+fn the_receiver_and_its_metrics_follow_the_path() {
+    follows_the_path(&[]);
+}
+
+#[test]
+fn so_do_instances_that_are_reused() {
+    follows_the_path(&["--reuse-instances"]);
+}
+
+#[test]
+fn a_delivery_that_races_with_a_change_is_never_acknowledged_into_the_old_directory() {
+    let site = Site::sqlite();
+    output(
+        &mut site.program("sh", &["-c", "mv .switchboard a && cp -a a b && ln -s a .switchboard"]),
+    );
+    let server = site.serve(&[]);
+    let mut accepted = 0;
+    for target in ["b", "a"].repeat(20) {
+        // Right after an answer, when the receiver has just seen the other directory.
+        let request = job();
+        server.send(&job());
+        std::os::unix::fs::symlink(target, site.path("next")).unwrap();
+        fs::rename(site.path("next"), site.path(".switchboard")).unwrap();
+        let mut reply = server.send(&request);
+        if reply.status == 500 {
+            reply = server.send(&request);
+        }
+        let name = reply.json()["job_file"].as_str().map(String::from).expect("it is queued");
+        accepted += site.files("queue").iter().filter(|file| file.ends_with(&name)).count();
+    }
+    assert_eq!(accepted, 40);
+}
