@@ -6,6 +6,8 @@ use crate::store::Files;
 
 /// The largest secret, allowlist or source file.
 pub const MAX_FILE_BYTES: usize = 1 << 20;
+/// The largest body, unless a setting says otherwise.
+pub const DEFAULT_MAX_BODY_BYTES: usize = 25 << 20;
 
 /// A mistake in the set-up, never the sender's fault. Its text names the place and holds no secret.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -95,7 +97,8 @@ impl Settings {
     /// The largest body that is accepted.
     pub fn max_body_bytes(&self) -> Result<usize, ConfigError> {
         // A body and its decoded copies must fit a 32-bit component.
-        self.number(Self::MAX_BODY_BYTES, 25 << 20, 256 << 20).map(|bytes| bytes as usize)
+        self.number(Self::MAX_BODY_BYTES, DEFAULT_MAX_BODY_BYTES as u32, 256 << 20)
+            .map(|bytes| bytes as usize)
     }
 
     /// How long a delivery is remembered.
@@ -133,6 +136,8 @@ pub struct Secrets {
     pub place: String,
     /// In the order written.
     pub values: Vec<String>,
+    /// The line that each is on; none for a variable.
+    lines: Vec<usize>,
 }
 
 impl Secrets {
@@ -145,7 +150,9 @@ impl Secrets {
     ) -> Result<Self, ConfigError> {
         match (read_text(files, file)?, settings.get(variable)) {
             (Some(text), _) => Self::parse(file, &text),
-            (None, Some(value)) => Ok(Self { place: variable.into(), values: vec![value.into()] }),
+            (None, Some(value)) => {
+                Ok(Self { place: variable.into(), values: vec![value.into()], lines: Vec::new() })
+            }
             (None, None) => Err(ConfigError::new(
                 file,
                 format!("there is no secret: write one in this file, or set {variable}"),
@@ -155,17 +162,32 @@ impl Secrets {
 
     /// One secret a line.
     pub fn parse(place: &str, text: &str) -> Result<Self, ConfigError> {
-        let values: Vec<_> = entries(text).map(|(_, secret)| secret.to_owned()).collect();
+        let (lines, values): (_, Vec<_>) =
+            entries(text).map(|(line, secret)| (line, secret.to_owned())).unzip();
         match values.is_empty() {
             true => Err(ConfigError::new(place, "holds no secret: write one a line")),
-            false => Ok(Self { place: place.into(), values }),
+            false => Ok(Self { place: place.into(), values, lines }),
         }
+    }
+
+    /// Adds the file and the line to what a scheme said of these secrets.
+    pub fn locate(&self, error: ConfigError) -> ConfigError {
+        let mut lines = (1..).zip(&self.lines);
+        match lines.find(|(position, _)| error.place == Self::name(*position)) {
+            Some((_, line)) => error.in_file(&format!("{}, line {line}", self.place)),
+            None => error.in_file(&self.place),
+        }
+    }
+
+    /// What an error calls the secret at this position, counting from 1.
+    pub(crate) fn name(position: usize) -> String {
+        format!("secret {position}")
     }
 }
 
 /// The text of a file in the state directory, or `None` if it does not exist.
 pub fn read_text(files: &dyn Files, path: &str) -> Result<Option<String>, ConfigError> {
-    match files.read(path, MAX_FILE_BYTES + 1) {
+    match files.read_setting(path, MAX_FILE_BYTES + 1) {
         Ok(bytes) if bytes.len() > MAX_FILE_BYTES => Err(ConfigError::new(path, "is over 1 MiB")),
         Ok(bytes) => decode(path, &bytes).map(|text| Some(text.to_owned())),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),

@@ -16,7 +16,12 @@ pub struct Request<'a> {
     pub body: &'a mut dyn Iterator<Item = Result<Vec<u8>, CutOff>>,
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
+    /// The path, and what follows its `?`.
+    pub(crate) fn path_and_query(&self) -> (&'a str, &'a str) {
+        self.target.split_once('?').unwrap_or((self.target, ""))
+    }
+
     /// Reads the whole body, stopping as soon as it is known to be over `limit`.
     pub(crate) fn read_body(&mut self, limit: usize) -> Result<Vec<u8>, BodyError> {
         let declared = self.headers.get("content-length").and_then(|n| n.parse::<u64>().ok());
@@ -111,7 +116,7 @@ pub struct Response {
     /// The status code.
     pub status: u16,
     /// Every header but the length.
-    pub headers: Vec<(&'static str, &'static str)>,
+    pub headers: Vec<(&'static str, Cow<'static, str>)>,
     /// The body.
     pub body: String,
 }
@@ -122,20 +127,15 @@ impl Response {
     }
 
     pub(crate) fn json(status: u16, body: Object) -> Self {
-        Self { status, headers: vec![("content-type", "application/json")], body: body.finish() }
+        Self { body: body.finish(), ..Self::empty(status) }.with("content-type", "application/json")
     }
 
-    /// Echoed text, which a browser must not take for a page.
-    pub(crate) fn text(body: String) -> Self {
-        let headers = vec![
-            ("content-type", "text/plain; charset=utf-8"),
-            ("x-content-type-options", "nosniff"),
-        ];
-        Self { status: 200, headers, body }
+    pub(crate) fn allowing(self, methods: &'static str) -> Self {
+        self.with("allow", methods)
     }
 
-    pub(crate) fn allowing(mut self, methods: &'static str) -> Self {
-        self.headers.push(("allow", methods));
+    pub(crate) fn with(mut self, name: &'static str, value: impl Into<Cow<'static, str>>) -> Self {
+        self.headers.push((name, value.into()));
         self
     }
 }

@@ -5,6 +5,7 @@
 //!
 //! To check signatures in your own server and nothing more, use [`verify`].
 
+pub mod capture;
 pub mod config;
 pub mod http;
 pub mod inbox;
@@ -18,7 +19,7 @@ pub mod verify;
 pub mod wasm;
 
 pub use jiff::Timestamp;
-pub use receiver::{Answer, Outcome, Receiver};
+pub use receiver::{Answer, Outcome, Receiver, receipt_id};
 
 #[cfg(all(target_arch = "wasm32", feature = "component"))]
 export_component!(&[]);

@@ -21,19 +21,20 @@ pub struct Receiver<'a, D> {
     pub verifiers: Verifiers,
     /// When the request arrived.
     pub now: Timestamp,
-    /// Random, and never used for another request.
+    /// Never used for another request. See [`receipt_id`].
     pub receipt: Uuid,
 }
 
 impl<D: Dir> Receiver<'_, D> {
     /// Handles a request. If the answer says that it was stored, it is on disk.
     pub fn handle(&self, request: &mut Request<'_>) -> Answer {
-        let (path, query) = request.target.split_once('?').unwrap_or((request.target, ""));
+        let (path, _) = request.path_and_query();
         match path.trim_end_matches('/') {
             "/webhook" => previews::route::handle(self, request).of(previews::SOURCE),
             "/healthz" => Answer::quiet(self.health()),
+            "/readyz" => Answer::quiet(self.readiness()),
             path => match path.strip_prefix("/webhooks/") {
-                Some(source) => inbox::route::handle(self, request, source, query),
+                Some(source) => inbox::route::handle(self, request, source),
                 None => Answer::not_found(),
             },
         }
@@ -49,6 +50,25 @@ impl<D: Dir> Receiver<'_, D> {
             .with("storage_writable", store::probe(self.dir, self.receipt).is_ok());
         Response::json(200, body)
     }
+
+    /// Costs one small file that is never synced, and says nothing but yes or no.
+    fn readiness(&self) -> Response {
+        let reachable = |directory: &&str| {
+            store::if_exists(self.dir.stat(&format!("{directory}/claimed"))).is_ok()
+        };
+        let ready = store::probe(self.dir, self.receipt).is_ok()
+            && [store::DELIVERIES, store::INBOX, store::QUEUE].iter().all(reachable);
+        Response::json(if ready { 200 } else { 503 }, Object::default().with("ok", ready))
+    }
+}
+
+/// A version 7 UUID for a request that arrived at `now`. The 12 bits after the millisecond hold its
+/// fraction (method 3 of RFC 9562), so ids sort by arrival even within one millisecond.
+pub fn receipt_id(now: Timestamp, random: u64) -> Uuid {
+    let milliseconds = now.as_millisecond().max(0) as u64;
+    let fraction = u64::from(now.subsec_nanosecond().unsigned_abs() % 1_000_000) * 4096 / 1_000_000;
+    let (version, variant) = (0x7 << 12, 0b10 << 62);
+    Uuid::from_u64_pair(milliseconds << 16 | version | fraction, variant | random >> 2)
 }
 
 /// What became of a delivery. The log says; the sender is not always told.
@@ -74,6 +94,8 @@ pub struct Answer {
     pub response: Response,
     /// `None` if the request was no delivery.
     pub outcome: Option<Outcome>,
+    /// Why it was not stored.
+    pub(crate) reason: Option<String>,
     details: Object,
 }
 
@@ -103,7 +125,9 @@ impl Answer {
             400.. => Outcome::Rejected,
             _ => Outcome::Ignored,
         };
-        Self { outcome: Some(outcome), ..Self::quiet(response) }.note("reason", reason.to_string())
+        let reason = reason.to_string();
+        let answer = Self::quiet(response).note("reason", &reason);
+        Self { outcome: Some(outcome), reason: Some(reason), ..answer }
     }
 
     pub(crate) fn not_found() -> Self {
@@ -111,8 +135,8 @@ impl Answer {
         Self::quiet(Response::json(404, body))
     }
 
-    fn quiet(response: Response) -> Self {
-        Self { response, outcome: None, details: Object::default() }
+    pub(crate) fn quiet(response: Response) -> Self {
+        Self { response, outcome: None, reason: None, details: Object::default() }
     }
 
     /// Adds a field to the log line.

@@ -8,21 +8,21 @@ use serde_json::{Value, json};
 
 use crate::wire::Request;
 
-/// Each provider, the status that it needs, and whether it signs a time.
-pub const PROVIDERS: [(&str, u16, bool); 13] = [
-    ("standard-webhooks", 204, true),
-    ("stripe", 200, true),
-    ("openemail", 204, true),
-    ("github", 204, false),
-    ("gitea", 204, false),
-    ("gitlab", 200, false),
-    ("bitbucket", 204, false),
-    ("shopify", 200, false),
-    ("slack", 200, true),
-    ("paddle", 200, true),
-    ("linear", 200, true),
-    ("zoom", 200, true),
-    ("meta", 200, false),
+/// Each provider, the status that it needs, and for how many seconds its signing time is good.
+pub const PROVIDERS: [(&str, u16, Option<i64>); 13] = [
+    ("standard-webhooks", 204, Some(300)),
+    ("stripe", 200, Some(300)),
+    ("openemail", 204, Some(300)),
+    ("github", 204, None),
+    ("gitea", 204, None),
+    ("gitlab", 200, None),
+    ("bitbucket", 204, None),
+    ("shopify", 200, None),
+    ("slack", 200, Some(300)),
+    ("paddle", 200, Some(300)),
+    ("linear", 200, Some(8 * 3600)),
+    ("zoom", 200, Some(90 * 60)),
+    ("meta", 200, None),
 ];
 
 /// The type of every event that [`event`] makes.
@@ -47,8 +47,10 @@ pub fn event(provider: &str, id: &str, time: i64) -> Value {
             json!({ "type": "event_callback", "event_id": id, "event_time": seconds, "event": { "type": kind } })
         }
         "paddle" => json!({ "event_id": id, "event_type": kind, "occurred_at": OCCURRED_AT }),
-        "linear" => json!({ "type": kind, "webhookTimestamp": time * 1000, "of": id }),
-        "zoom" => json!({ "event": kind, "payload": { "of": id } }),
+        "linear" => {
+            json!({ "type": kind, "webhookTimestamp": time * 1000, "createdAt": OCCURRED_AT, "of": id })
+        }
+        "zoom" => json!({ "event": kind, "event_ts": seconds * 1000_i64, "payload": { "of": id } }),
         "meta" => json!({ "object": kind, "entry": [{ "of": id }] }),
         _ => json!({ "of": id }),
     }
@@ -90,6 +92,8 @@ pub fn sign(request: Request, provider: &str, secret: &str, id: &str, time: i64)
             ("X-Shopify-Hmac-Sha256", BASE64_STANDARD.encode(over(String::new()))),
             ("X-Shopify-Webhook-Id", id),
             ("X-Shopify-Topic", kind),
+            ("X-Shopify-Shop-Domain", "acme.example".into()),
+            ("X-Shopify-Triggered-At", OCCURRED_AT.into()),
         ],
         "slack" => vec![
             ("X-Slack-Signature", format!("v0={}", hex(format!("v0:{time}:")))),

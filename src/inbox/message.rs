@@ -1,6 +1,7 @@
 //! The message file, schema 1. `docs/sources.md` describes each field.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
@@ -11,7 +12,7 @@ use uuid::Uuid;
 use super::SourceName;
 use crate::json;
 use crate::store::{DocumentId, Key, format_time};
-use crate::verify::{Event, Payload, tag};
+use crate::verify::{Event, MAX_KEPT_HEADERS, Payload, PayloadWas, Split, form, may_be_kept, tag};
 
 /// A message less its payload. The fields that identify it come first, for the marker's sake.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -27,6 +28,12 @@ pub struct Envelope {
     pub occurred_at: Option<Timestamp>,
     pub received_at: String,
     pub content_type: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub split: Option<Box<Split>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payload_was: Option<PayloadWas>,
 }
 
 impl Envelope {
@@ -51,6 +58,9 @@ impl Envelope {
             subject: event.subject.as_deref().and_then(tag),
             occurred_at: event.occurred_at,
             content_type: content_type.and_then(tag),
+            headers: BTreeMap::new(),
+            split: None,
+            payload_was: None,
         }
     }
 
@@ -67,6 +77,9 @@ impl Envelope {
             subject: Option<String>,
             occurred_at: Option<Timestamp>,
             content_type: Option<String>,
+            headers: Option<BTreeMap<String, String>>,
+            split: Option<Box<Split>>,
+            payload_was: Option<PayloadWas>,
             #[serde(borrow, default, deserialize_with = "even_null")]
             payload: Option<&'a RawValue>,
             #[serde(borrow)]
@@ -92,7 +105,12 @@ impl Envelope {
         let Document { event_id: id, event_type, subject, occurred_at, .. } = read;
         let event = Event { id, event_type, subject, occurred_at, payload };
         let (content_type, time) = (read.content_type.as_deref(), read.message_id.time());
-        let envelope = Self::new(&read.source, &event, content_type, read.receipt_id, time);
+        let envelope = Self {
+            headers: checked_headers(read.headers.unwrap_or_default())?,
+            split: read.split,
+            payload_was: read.payload_was,
+            ..Self::new(&read.source, &event, content_type, read.receipt_id, time)
+        };
         match envelope.message_id == read.message_id && !envelope.event_id.is_empty() {
             true => Ok((envelope, event.payload)),
             false => Err("its message_id does not follow from its source and event_id".into()),
@@ -108,6 +126,45 @@ impl Envelope {
         }
 
         serde_json::from_str(text).map(|Document { payload }| payload)
+    }
+
+    /// If this is a batch, a message for each item, in order. An item whose type is not among the
+    /// source's `events` is left out.
+    ///
+    /// A file that has a rule for splitting but no list within the limits gives itself alone.
+    pub fn items(&self, payload: &Payload<'_>) -> Option<Vec<(Self, Payload<'static>)>> {
+        let split = self.split.as_ref()?;
+        let header_bytes = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+        let Ok(events) = split.events(payload, header_bytes) else {
+            let whole = Self { split: None, payload_was: Some(PayloadWas::Body), ..self.clone() };
+            return Some(vec![(whole, payload.clone().into_owned())]);
+        };
+        let (content_type, time) = (self.content_type.as_deref(), self.message_id.time());
+        let message = |event: Event<'_>| {
+            let envelope = Self::new(&self.source, &event, content_type, self.receipt_id, time);
+            (Self { headers: self.headers.clone(), ..envelope }, event.payload.into_owned())
+        };
+        Some(events.map(message).collect())
+    }
+
+    /// The content type, and the payload alone as its sender wrote it: bytes are bytes again, and a
+    /// form is a form again.
+    pub fn original_body(&self, payload: &Payload<'_>) -> (String, Vec<u8>) {
+        // A content type that `tag` has hashed is no longer one.
+        let content_type = self.content_type.as_deref().filter(|text| text.contains('/'));
+        let (default_type, body) = match payload {
+            Payload::Bytes(bytes) => ("application/octet-stream", bytes.to_vec()),
+            Payload::Json(text) => {
+                let was_form = content_type.is_some_and(form::is_form_type);
+                let body = match self.payload_was {
+                    None if was_form => form::from_json(text).unwrap_or_else(|| form::around(text)),
+                    Some(PayloadWas::Field) => form::around(text),
+                    None | Some(PayloadWas::Body) => text.to_string(),
+                };
+                ("application/json", body.into())
+            }
+        };
+        (content_type.unwrap_or(default_type).to_owned(), body)
     }
 
     /// What makes two messages the same one.
@@ -128,6 +185,14 @@ impl Envelope {
         head.push_str(open);
         write(&[&head, &payload, close])
     }
+}
+
+/// Holds a file's headers to the rules under which they were kept.
+fn checked_headers(headers: BTreeMap<String, String>) -> Result<BTreeMap<String, String>, String> {
+    if headers.len() > MAX_KEPT_HEADERS || !headers.keys().all(|name| may_be_kept(name)) {
+        return Err("its headers are not ones that a source can keep".into());
+    }
+    Ok(headers.into_iter().filter_map(|(name, value)| Some((name, tag(&value)?))).collect())
 }
 
 /// The largest file that bodies of up to `max_body_bytes` can give. Escaping a form's fields can

@@ -1,6 +1,5 @@
 //! `POST /webhooks/{source}`: any provider's event becomes a message.
 
-mod handshake;
 mod message;
 pub(crate) mod route;
 mod source;

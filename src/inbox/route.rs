@@ -1,24 +1,34 @@
 //! The checks of `/webhooks/{source}`. Senders get a bare status; the log gets the cause.
 
-use super::{Envelope, Source, SourceName, handshake};
-use crate::config::ConfigError;
+use super::{Source, SourceName};
+use crate::capture::{self, Masks};
+use crate::config::{ConfigError, Secrets};
 use crate::http::{Request, Response};
 use crate::receiver::{Answer, Receiver};
 use crate::store::{self, Dir};
-use crate::verify::{Error, Event, Handshake};
+use crate::verify::{Error, Incoming, Matched, Rejection, Verified, same_secret};
 
 pub(crate) fn handle(
     receiver: &Receiver<'_, impl Dir>,
     request: &mut Request<'_>,
     name: &str,
-    query: &str,
 ) -> Answer {
     let Ok(name) = name.parse::<SourceName>() else { return Answer::not_found() };
     let answer = match Source::load(receiver.dir, &name) {
         Ok(Some(source)) => {
             let source =
                 Source { scheme: source.scheme.with_verifiers(receiver.verifiers), ..source };
-            accept(receiver, request, &source, query).unwrap_or_else(|answer| answer)
+            let mut body = Vec::new();
+            let route = Route { receiver, source: &source };
+            let answer = route.accept(request, &mut body).unwrap_or_else(|answer| answer);
+            capture::offer(receiver, &name, request, &body, &answer, || {
+                let secrets = source.secrets(receiver.dir, receiver.settings);
+                Masks::new(
+                    &source.scheme,
+                    secrets.into_iter().chain(source.verify_tokens(receiver.dir)),
+                )
+            });
+            answer
         }
         // The name is a stranger's choice, so it stays out of the field that metrics count by.
         Ok(None) => {
@@ -33,69 +43,98 @@ pub(crate) fn handle(
     answer.of(&name)
 }
 
-fn accept(
-    receiver: &Receiver<'_, impl Dir>,
-    request: &mut Request<'_>,
-    source: &Source,
-    query: &str,
-) -> Result<Answer, Answer> {
-    let scheme = &source.scheme;
-    match (request.method, scheme.handshake() == Some(Handshake::Meta)) {
-        ("POST", _) => {}
-        ("GET", true) => {
-            return handshake::meta(receiver.dir, source, query).map_err(misconfigured);
+struct Route<'a, D> {
+    receiver: &'a Receiver<'a, D>,
+    source: &'a Source,
+}
+
+impl<D: Dir> Route<'_, D> {
+    /// Leaves what it reads in `body`, so that a refused request can be captured.
+    fn accept(&self, request: &mut Request<'_>, body: &mut Vec<u8>) -> Result<Answer, Answer> {
+        let Receiver { dir, settings, now, .. } = *self.receiver;
+        let scheme = &self.source.scheme;
+        match request.method {
+            "POST" => {}
+            "GET" if scheme.takes_get() => {}
+            // Some providers check that a URL is there before they save it.
+            "HEAD" => return Ok(Answer::quiet(Response::empty(200))),
+            _ => {
+                let methods = if scheme.takes_get() { "GET, POST" } else { "POST" };
+                let response = Response::empty(405).allowing(methods);
+                return Err(Answer::unstored(response, "method not allowed"));
+            }
         }
-        (_, meta) => {
-            let response = Response::empty(405).allowing(if meta { "GET, POST" } else { "POST" });
-            return Err(Answer::unstored(response, "method not allowed"));
+        let max_body_bytes = settings.max_body_bytes().map_err(misconfigured)?;
+        *body = request.read_body(max_body_bytes).map_err(|error| refuse(error.status(), error))?;
+        let (_, query) = request.path_and_query();
+        let Request { method, headers, .. } = *request;
+        let incoming = Incoming { method, query, headers, body, now, max_body_bytes };
+
+        if let Some(handshake) = scheme.unsigned_handshake(&incoming) {
+            return Ok(Answer::unstored(self.shake_hands(handshake)?, "handshake"));
         }
+        if method == "GET" {
+            return Err(refuse(400, "this GET is not the provider's handshake"));
+        }
+        let secrets = self.source.secrets(dir, settings).map_err(misconfigured)?;
+        let verified = match scheme.authenticate_request(&secrets.values, incoming) {
+            Ok(verified) => verified,
+            Err(Error::Rejected(rejection)) => return Err(self.reject(rejection)),
+            Err(Error::Config(error)) => return Err(misconfigured(secrets.locate(error))),
+        };
+        let answer = self.keep(&verified, &secrets).unwrap_or_else(|answer| answer);
+        Ok(answer.note("secret", verified.secret_position()))
     }
-    let limit = receiver.settings.max_body_bytes().map_err(misconfigured)?;
-    let body = request.read_body(limit).map_err(|error| refuse(error.status(), error))?;
-    let secrets = source.secrets(receiver.dir, receiver.settings).map_err(misconfigured)?;
 
-    let failed = |file: &str, error| match error {
-        Error::Rejected(rejection) => refuse(400, rejection),
-        Error::Config(error) => misconfigured(error.in_file(file)),
-    };
-    let verified = scheme
-        .authenticate(&secrets.values, request.headers, &body, receiver.now)
-        .map_err(|error| failed(&secrets.place, error))?;
-    let position = verified.secret_position();
-    let answer = match handshake::after_verifying(scheme, &verified, &secrets.values[position - 1])
-    {
-        Some(answer) => answer,
-        None => match verified.event() {
-            Ok(event) => keep(receiver, request, source, &event),
-            Err(error) => failed(&source.name.scheme_file(), error),
-        },
-    };
-    Ok(answer.note("secret", position))
-}
+    fn keep(&self, verified: &Verified<'_>, secrets: &Secrets) -> Result<Answer, Answer> {
+        let Receiver { dir, receipt, .. } = *self.receiver;
+        let Source { name, scheme } = self.source;
+        let reading = verified.read().map_err(|rejection| self.reject(rejection))?;
+        let response = match reading.handshake(&secrets.values[verified.secret_position() - 1]) {
+            Some(handshake) if handshake.store => self.shake_hands(handshake)?,
+            Some(handshake) => {
+                return Ok(Answer::unstored(self.shake_hands(handshake)?, "handshake"));
+            }
+            None => scheme.acknowledgement(),
+        };
+        let (envelope, payload) = match reading.message(name, receipt) {
+            Ok(Some(message)) => message,
+            Ok(None) => return Ok(Answer::unstored(response, "the batch is empty")),
+            Err(Error::Rejected(rejection)) => return Err(self.reject(rejection)),
+            Err(Error::Config(error)) => {
+                return Err(misconfigured(error.in_file(&name.scheme_file())));
+            }
+        };
+        let answer = if scheme.wants(envelope.event_type.as_deref()) {
+            let (key, id) = (envelope.key(), envelope.message_id.clone());
+            match envelope.render(&payload, |parts| store::commit(dir, key, receipt, id, parts)) {
+                Ok(proof) => Answer::durable(&proof, response),
+                Err(error) => refuse(500, error),
+            }
+        } else {
+            Answer::unstored(response, "its type is not in `events`")
+        };
+        Ok(answer.note("event_id", &envelope.event_id).note("event_type", &envelope.event_type))
+    }
 
-fn keep(
-    receiver: &Receiver<'_, impl Dir>,
-    request: &Request<'_>,
-    source: &Source,
-    event: &Event<'_>,
-) -> Answer {
-    let acknowledgement = Response::empty(source.scheme.status());
-    let answer = if source.scheme.wants(event.event_type.as_deref()) {
-        let content_type = request.headers.get("content-type");
-        let Receiver { dir, receipt, now, .. } = *receiver;
-        let envelope = Envelope::new(&source.name, event, content_type.as_deref(), receipt, now);
-        let (key, id) = (envelope.key(), envelope.message_id.clone());
-        match envelope.render(&event.payload, |parts| store::commit(dir, key, receipt, id, parts)) {
-            Ok(proof) => Answer::durable(&proof, acknowledgement),
-            Err(error) => refuse(500, error),
+    /// The handshake's answer, if any verify token that it must have is right.
+    fn shake_hands(&self, handshake: Matched) -> Result<Response, Answer> {
+        if let Some(offered) = handshake.token {
+            let tokens = self.source.verify_tokens(self.receiver.dir).map_err(misconfigured)?;
+            if !tokens.values.iter().any(|token| same_secret(token.as_bytes(), offered.as_bytes()))
+            {
+                return Err(refuse(400, format!("the verify token is not in {}", tokens.place)));
+            }
         }
-    } else {
-        Answer::unstored(acknowledgement, "its type is not in `events`")
-    };
-    answer.note("event_id", &event.id).note("event_type", &event.event_type)
+        handshake.response.map_err(|rejection| self.reject(rejection))
+    }
+
+    fn reject(&self, rejection: Rejection) -> Answer {
+        Answer::unstored(self.source.scheme.refusal(&rejection), rejection)
+    }
 }
 
-pub(super) fn refuse(status: u16, reason: impl ToString) -> Answer {
+fn refuse(status: u16, reason: impl ToString) -> Answer {
     Answer::unstored(Response::empty(status), reason)
 }
 

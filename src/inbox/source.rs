@@ -22,6 +22,7 @@ impl Source {
         let path = name.scheme_file();
         let Some(text) = config::read_text(files, &path)? else { return Ok(None) };
         let scheme = Scheme::parse(&text).map_err(|error| error.in_file(&path))?;
+        scheme.check_url().map_err(|error| error.in_file(&path))?;
         Ok(Some(Self { name: name.clone(), scheme }))
     }
 
@@ -32,7 +33,7 @@ impl Source {
         Secrets::load(files, &self.name.secret_file(), settings, &variable)
     }
 
-    /// The tokens for Meta's handshake. They travel in URLs, so they are kept apart from the secrets.
+    /// The tokens for a handshake such as Meta's. They travel in URLs, so they are kept apart from the secrets.
     pub fn verify_tokens(&self, files: &dyn Files) -> Result<Secrets, ConfigError> {
         let path = self.name.token_file();
         Secrets::parse(&path, &config::read_text(files, &path)?.unwrap_or_default())
@@ -49,6 +50,11 @@ impl SourceName {
     pub fn is_well_formed(name: &str) -> bool {
         matches!(name.len(), 1..=64)
             && name.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-'))
+    }
+
+    /// The path of its URL.
+    pub fn url_path(&self) -> String {
+        format!("/webhooks/{}", self.0)
     }
 
     /// Where its scheme is.

@@ -52,7 +52,8 @@ impl<'a> Payload<'a> {
             true => json::pick(text, &POINTERS).map(|found| (text, found)),
             false => Err("it does not start with {".into()),
         };
-        let text = str::from_utf8(verified.body()).map_err(|error| error.to_string());
+        let text =
+            str::from_utf8(json::without_mark(verified.body())).map_err(|error| error.to_string());
         let (text, found) = text.and_then(read).map_err(PayloadError::NotAnObject)?;
         match found[0].raw().and_then(|raw| serde_json::from_str(raw).ok()) {
             Some(action) if found[0].string().is_some() => Ok(Self { action, text, found }),
@@ -167,7 +168,7 @@ fn problem(pointer: &str, rule: &str) -> String {
 type Read<T> = fn(&str) -> Result<T, &'static str>;
 
 fn string(raw: &str) -> Result<String, &'static str> {
-    serde_json::from_str(raw).or(Err("must be a string"))
+    json::string(raw).ok_or("must be a string")
 }
 
 fn checked<T: TryFrom<String, Error = &'static str>>(raw: &str) -> Result<T, &'static str> {

@@ -4,20 +4,28 @@ use uuid::Uuid;
 
 use super::payload::{Payload, PayloadError};
 use super::{Job, Policy, Refusal};
+use crate::capture::{self, Masks};
 use crate::config::ConfigError;
 use crate::http::{Request, Response};
 use crate::json::Object;
 use crate::receiver::{Answer, Receiver};
 use crate::store::{self, Dir, Key};
-use crate::verify::{Error, Scheme, Verified};
+use crate::verify::{Error, Incoming, Rejection, Scheme, Verified};
 
 pub(crate) fn handle(receiver: &Receiver<'_, impl Dir>, request: &mut Request<'_>) -> Answer {
-    authenticate(receiver, request).unwrap_or_else(|answer| answer)
+    let mut body = Vec::new();
+    let answer = authenticate(receiver, request, &mut body).unwrap_or_else(|answer| answer);
+    capture::offer(receiver, super::SOURCE, request, &body, &answer, || {
+        let secrets = super::secrets(receiver.dir, receiver.settings);
+        Masks::new(&Scheme::github_signature(), secrets)
+    });
+    answer
 }
 
 fn authenticate(
     receiver: &Receiver<'_, impl Dir>,
     request: &mut Request<'_>,
+    body: &mut Vec<u8>,
 ) -> Result<Answer, Answer> {
     if request.method != "POST" {
         let error = "method not allowed";
@@ -28,14 +36,16 @@ fn authenticate(
         return Err(refuse_with_hint(415, "content type must be application/json", hint));
     }
     let limit = receiver.settings.max_body_bytes().map_err(misconfigured)?;
-    let body = request.read_body(limit).map_err(|e| refuse(e.status(), &e.to_string()))?;
+    *body = request.read_body(limit).map_err(|e| refuse(e.status(), &e.to_string()))?;
 
     let no_secret = |error| conceal(500, "webhook secret not configured", error);
     let secrets = super::secrets(receiver.dir, receiver.settings).map_err(no_secret)?;
     let scheme = Scheme::github_signature();
-    let verified = match scheme.authenticate(&secrets.values, request.headers, &body, receiver.now)
-    {
+    let incoming =
+        Incoming { max_body_bytes: limit, ..Incoming::post(request.headers, body, receiver.now) };
+    let verified = match scheme.authenticate_request(&secrets.values, incoming) {
         Ok(verified) => verified,
+        Err(Error::Rejected(Rejection::TooLarge)) => return Err(refuse(413, "payload too large")),
         Err(Error::Rejected(rejection)) => {
             return Err(conceal(401, "invalid signature", rejection));
         }

@@ -19,6 +19,8 @@ pub const CLAIMED: &str = "queue/claimed";
 pub const INBOX: &str = "inbox";
 /// The operator's sources.
 pub const SOURCES: &str = "sources";
+/// Refused requests, kept while the operator asks for them.
+pub const CAPTURES: &str = "captures";
 
 /// What makes two deliveries the same one.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -110,7 +112,7 @@ pub fn format_time(time: Timestamp) -> String {
     format!("{time:.3}")
 }
 
-pub(super) fn staged_path(receipt: Uuid) -> String {
+pub(crate) fn staged_path(receipt: Uuid) -> String {
     format!("{TMP}/{receipt}")
 }
 

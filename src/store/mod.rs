@@ -11,8 +11,11 @@ use std::io;
 
 use jiff::Timestamp;
 
-pub(crate) use commit::{Durable, commit, probe};
-pub use layout::{CLAIMED, DELIVERIES, DocumentId, INBOX, Key, QUEUE, SOURCES, TMP, format_time};
+pub(crate) use commit::{Durable, commit, probe, with_parents};
+pub(crate) use layout::staged_path;
+pub use layout::{
+    CAPTURES, CLAIMED, DELIVERIES, DocumentId, INBOX, Key, QUEUE, SOURCES, TMP, format_time,
+};
 pub use marker::TOMBSTONE_BYTES;
 pub use sweep::{Report, elect, sweep};
 
@@ -20,6 +23,12 @@ pub use sweep::{Report, elect, sweep};
 pub trait Files {
     /// The first `limit` bytes of a regular file. A symbolic link is an error.
     fn read(&self, path: &str, limit: usize) -> io::Result<Vec<u8>>;
+
+    /// The same for a file that the operator writes, which may be a symbolic link that stays inside
+    /// the state directory. A link to nothing is an error other than "not found".
+    fn read_setting(&self, path: &str, limit: usize) -> io::Result<Vec<u8>> {
+        self.read(path, limit)
+    }
 }
 
 /// The operations that the commit protocol rests on. Errors must tell

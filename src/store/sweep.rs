@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::commit::publish;
 use super::layout::DEAD;
 use super::marker::{Claim, Marker};
-use super::{DELIVERIES, Dir, StoreError, TMP, failed, if_exists};
+use super::{CAPTURES, DELIVERIES, Dir, StoreError, TMP, failed, if_exists};
 use crate::config::Settings;
 
 /// Longer than any request lives.
@@ -36,6 +36,10 @@ pub fn sweep(dir: &impl Dir, settings: &Settings, now: Timestamp) -> Report {
         Ok(days) => sweep.prune(DELIVERIES, i64::from(days) * 24 * HOUR),
         Err(error) => sweep.report.problems.push(error.to_string()),
     }
+    sweep.each(CAPTURES, &mut |sweep, source, _| {
+        sweep.expire(&format!("{CAPTURES}/{source}"));
+        Ok(())
+    });
     sweep.each(".", &mut |sweep, name, _| match name.starts_with(STAMP) && name != stamp(now) {
         true => sweep.remove(name).map(drop),
         false => Ok(()),
@@ -103,6 +107,17 @@ impl<D: Dir> Sweep<'_, D> {
                 && !siblings.contains(&format!("{name}.2"))
             {
                 sweep.report.pruned += sweep.remove(&path)?;
+            }
+            Ok(())
+        });
+    }
+
+    /// Deletes the captured requests that are over an hour old.
+    fn expire(&mut self, directory: &str) {
+        self.each(directory, &mut |sweep, name, _| {
+            let path = format!("{directory}/{name}");
+            if sweep.links_if_older(&path, HOUR)?.is_some() {
+                sweep.report.deleted += sweep.remove(&path)?;
             }
             Ok(())
         });

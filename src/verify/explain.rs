@@ -1,6 +1,7 @@
 //! Why a signature does not match, found by trying the usual mistakes. For operators only.
 
-use super::scheme::{Encoding, Scheme};
+use super::encoding::Encoding;
+use super::{Incoming, Scheme};
 use crate::http::Headers;
 
 impl Scheme {
@@ -12,12 +13,23 @@ impl Scheme {
         headers: &Headers,
         body: &[u8],
     ) -> Option<String> {
+        let request = Incoming::post(headers, body, Default::default());
+        self.explain_request(secrets, Incoming { query: self.url_query(), ..request })
+    }
+
+    /// The same for any request.
+    pub fn explain_request(
+        &self,
+        secrets: &[impl AsRef<str>],
+        request: Incoming<'_>,
+    ) -> Option<String> {
+        let body = request.body;
         let timeless = Self { tolerance: 0, ..self.clone() };
         let passes = |scheme: &Self, suffix: &str, body: &[u8]| {
             // One at a time, so that a secret which cannot be read this way hides no other.
             secrets.iter().any(|secret| {
                 let secret = [secret.as_ref(), suffix].concat();
-                scheme.authenticate(&[secret], headers, body, Default::default()).is_ok()
+                scheme.authenticate_request(&[secret], Incoming { body, ..request }).is_ok()
             })
         };
 
@@ -34,6 +46,13 @@ impl Scheme {
             }
             if passes(&Self { encoding, ..timeless.clone() }, "", body) {
                 return Some(format!("it matches with encoding = \"{name}\" in the source"));
+            }
+        }
+        for url in self.url().filter(|_| self.signs_url()).into_iter().flat_map(near_misses) {
+            if passes(&Self { url: Some(url.clone()), ..timeless.clone() }, "", body) {
+                return Some(format!(
+                    "the provider has another URL: it matches with url = \"{url}\" in the source"
+                ));
             }
         }
         if ["\n", "\r\n"].iter().any(|newline| passes(&timeless, newline, body)) {
@@ -58,5 +77,15 @@ impl Scheme {
         ];
         let (_, change) = bodies.iter().find(|(body, _)| passes(&timeless, "", body.as_bytes()))?;
         Some(format!("the body {change} after it was signed: it matches with that undone"))
+    }
+}
+
+/// The URL with its trailing slash, or its `s` in `https`, added or taken away.
+fn near_misses(url: &str) -> [String; 2] {
+    let url = url.split(['?', '#']).next().unwrap_or(url);
+    let slash = url.strip_suffix('/').map_or(format!("{url}/"), str::to_owned);
+    match url.starts_with("https") {
+        true => [slash, url.replacen("https", "http", 1)],
+        false => [slash, url.replacen("http", "https", 1)],
     }
 }

@@ -14,24 +14,46 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod answer;
 mod authenticate;
+mod check;
+mod compose;
+mod encoding;
 mod event;
 mod explain;
+pub(crate) mod form;
+mod gzip;
 mod key;
+mod offered;
 mod payload;
+mod place;
+mod presets;
 mod scheme;
+mod setup;
 mod sign;
+mod signed;
+mod split;
 mod syntax;
+mod url;
+mod values;
 
 use jiff::Timestamp;
 
-pub use authenticate::{MAX_ED25519_SIGNATURES, Verified};
+pub(crate) use answer::Matched;
+pub use authenticate::{Incoming, MAX_ED25519_SIGNATURES, Verified};
+pub(crate) use check::{MAX_KEPT_HEADERS, may_be_kept};
+pub use compose::Sample;
+use event::Reading;
 pub(crate) use event::tag;
 pub use event::{Event, parse_time};
-pub(crate) use key::{hmac_sha256, same_secret};
-pub use payload::Payload;
-pub use scheme::{Handshake, Scheme};
-pub use syntax::PRESETS;
+pub use key::MIN_DECODED_KEY_BYTES;
+pub(crate) use key::same_secret;
+pub use payload::{Payload, PayloadWas};
+pub use presets::PRESETS;
+pub use scheme::Scheme;
+pub use setup::Setup;
+pub use sign::Outgoing;
+pub use split::{MAX_BATCH_ITEMS, Split};
 
 use crate::config::ConfigError;
 use crate::http::Headers;
@@ -71,6 +93,12 @@ pub enum Rejection {
     /// The signature is right, but the body is not what the scheme requires.
     #[error("the body is not a JSON object: {0}")]
     NotAnObject(String),
+    /// The body inflates to more than the limit: answer 413.
+    #[error("payload too large once it is inflated")]
+    TooLarge,
+    /// The signature is right, but the batch is too large to split: answer 413.
+    #[error("the batch has more than {0} items")]
+    TooManyItems(usize),
 }
 
 /// A signature check that a scheme's data cannot describe. The event's id, type and the rest are

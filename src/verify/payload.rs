@@ -1,15 +1,14 @@
-//! What is kept of a verified body.
+//! What is kept of a body.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
-use super::Rejection;
+use serde::{Deserialize, Serialize};
+
+use super::place::Place;
 use super::scheme::BodyRule;
+use super::{Rejection, Scheme, form};
 use crate::http::Headers;
 use crate::json::{self, Found};
-
-/// A form with more fields than this is kept as bytes.
-const MAX_FORM_FIELDS: usize = 1000;
 
 /// An event's content.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -20,81 +19,101 @@ pub enum Payload<'a> {
     Bytes(Cow<'a, [u8]>),
 }
 
-/// The payload, and the scalar at each pointer into it.
-pub(super) fn read<'a>(
-    rule: BodyRule,
-    headers: &Headers,
-    body: Cow<'a, [u8]>,
-    pointers: &[&str],
-) -> Result<(Payload<'a>, Vec<Option<String>>), Rejection> {
-    let pick = |text: &str| -> Result<Vec<_>, String> {
-        Ok(json::pick(text, pointers)?.into_iter().map(Found::scalar).collect())
-    };
-    let text = match &body {
-        Cow::Borrowed(bytes) => str::from_utf8(bytes).map(Cow::Borrowed),
-        Cow::Owned(bytes) => str::from_utf8(bytes).map(|text| Cow::Owned(text.to_owned())),
-    };
-    let as_json = text.map_err(|error| error.to_string()).and_then(|text| {
-        // `123` sent as plain text is text; an object is JSON whatever it is labelled.
-        let labelled = rule == BodyRule::Any && headers.media_type().ends_with("json");
-        match json::starts_object(&text) || labelled {
-            true => pick(&text).map(|found| (Payload::Json(text), found)),
-            false => Err("it does not start with {".into()),
-        }
-    });
-    let problem = match as_json {
-        Ok(read) => return Ok(read),
-        Err(problem) => problem,
-    };
-    if rule != BodyRule::Json && is_form(headers) {
-        let inner = form_field(&body).filter(|text| json::starts_object(text)).map(Cow::into_owned);
-        let found =
-            |text: String| pick(&text).ok().map(|found| (Payload::Json(text.into()), found));
-        let fields = || (rule == BodyRule::Any).then(|| form_as_json(&body)).flatten();
-        if let Some(read) = inner.and_then(found).or_else(|| found(fields()?)) {
-            return Ok(read);
+impl Payload<'_> {
+    /// The same payload, borrowing nothing.
+    pub fn into_owned(self) -> Payload<'static> {
+        match self {
+            Self::Json(text) => Payload::Json(text.into_owned().into()),
+            Self::Bytes(bytes) => Payload::Bytes(bytes.into_owned().into()),
         }
     }
-    match rule {
-        BodyRule::Any => Ok((Payload::Bytes(body), vec![None; pointers.len()])),
-        _ => Err(Rejection::NotAnObject(problem)),
+}
+
+/// Where a JSON payload came from, when the rest of its message would suggest otherwise.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PayloadWas {
+    /// The whole body: not a form's fields despite its content type, and not an item of a batch.
+    Body,
+    /// A form's `payload` field.
+    Field,
+}
+
+/// A body that has been read once, with the values that will be wanted from it.
+pub(super) struct Content<'a> {
+    pub(super) payload: Payload<'a>,
+    /// `None` for a form's fields and for bytes.
+    pub(super) was: Option<PayloadWas>,
+    found: Vec<(&'a str, String)>,
+}
+
+impl<'a> Content<'a> {
+    /// Reads JSON, finding the value of each of `pointers`.
+    pub(super) fn of_json(
+        text: Cow<'a, str>,
+        was: Option<PayloadWas>,
+        pointers: &[&'a str],
+    ) -> Result<Self, String> {
+        let value = |(pointer, found): (&&'a str, Found<'_>)| {
+            found.raw().map(|_| (*pointer, found.scalar().unwrap_or_default()))
+        };
+        let found = pointers.iter().zip(json::pick(&text, pointers)?).filter_map(value).collect();
+        Ok(Self { payload: Payload::Json(text), was, found })
+    }
+
+    /// A payload in which no pointer finds anything.
+    pub(super) fn unread(payload: Payload<'a>) -> Self {
+        Self { payload, was: None, found: Vec::new() }
+    }
+
+    pub(super) fn at(&self, pointer: &str) -> Option<&str> {
+        self.found.iter().find(|(known, _)| *known == pointer).map(|(_, value)| &**value)
     }
 }
 
-pub(super) fn is_form(headers: &Headers) -> bool {
-    headers.media_type() == "application/x-www-form-urlencoded"
+/// The JSON pointers that these places use.
+pub(super) fn pointers<'a>(places: impl IntoIterator<Item = &'a Place>) -> Vec<&'a str> {
+    places.into_iter().flat_map(Place::singles).filter_map(Place::pointer).collect()
 }
 
-/// The form's `payload` field.
-pub(super) fn form_field(body: &[u8]) -> Option<Cow<'_, str>> {
-    fields(body)?.find(|(name, _)| name == "payload").map(|(_, value)| value)
-}
-
-/// Each field as a string, or as a list of them if it is repeated.
-fn form_as_json(body: &[u8]) -> Option<String> {
-    #[derive(serde::Serialize)]
-    #[serde(untagged)]
-    enum Values<'a> {
-        One(&'a str),
-        Many(&'a [Cow<'a, str>]),
+impl Scheme {
+    /// Reads a body as this scheme's `body` allows.
+    pub(super) fn content<'a>(
+        &self,
+        headers: &Headers,
+        body: &'a [u8],
+        pointers: &[&'a str],
+    ) -> Result<Content<'a>, Rejection> {
+        let rule = self.body;
+        let text = str::from_utf8(json::without_mark(body)).map_err(|error| error.to_string());
+        let as_json = text.and_then(|text| {
+            // `123` sent as plain text is text; an object is JSON whatever it is labelled.
+            let is_json = json::starts_object(text)
+                || (self.split.as_deref() == Some("") && text.trim_ascii_start().starts_with('['))
+                || (rule == BodyRule::Any && headers.media_type().ends_with("json"));
+            match is_json {
+                true => Content::of_json(text.into(), Some(PayloadWas::Body), pointers),
+                false => Err("it does not start with {".into()),
+            }
+        });
+        let problem = match as_json {
+            Ok(content) => return Ok(content),
+            Err(problem) => problem,
+        };
+        if rule != BodyRule::Json && form::is_form(headers) {
+            let read = |text: String, was| Content::of_json(text.into(), was, pointers).ok();
+            let inner = form::payload_field(body)
+                .map(|text| text.trim_start_matches('\u{feff}').to_owned())
+                .filter(|text| json::starts_object(text))
+                .and_then(|text| read(text, Some(PayloadWas::Field)));
+            let fields = || (rule == BodyRule::Any).then(|| read(form::to_json(body)?, None))?;
+            if let Some(content) = inner.or_else(fields) {
+                return Ok(content);
+            }
+        }
+        match rule {
+            BodyRule::Any => Ok(Content::unread(Payload::Bytes(body.into()))),
+            _ => Err(Rejection::NotAnObject(problem)),
+        }
     }
-
-    let mut all = BTreeMap::<_, Vec<_>>::new();
-    fields(body)?.for_each(|(name, value)| all.entry(name).or_default().push(value));
-    let object = all.iter().fold(json::Object::default(), |object, (name, values)| {
-        object.with(
-            name,
-            if let [one] = &values[..] { Values::One(one) } else { Values::Many(values) },
-        )
-    });
-    Some(object.finish())
-}
-
-/// The fields, unless decoding them would lose bytes or multiply their size.
-fn fields(body: &[u8]) -> Option<form_urlencoded::Parse<'_>> {
-    let fits = body.iter().filter(|&&byte| byte == b'&').count() < MAX_FORM_FIELDS
-        && !body.trim_ascii_end().iter().any(u8::is_ascii_control)
-        && body.len() - body.trim_ascii_end().len() <= 2
-        && percent_encoding::percent_decode(body).decode_utf8().is_ok();
-    fits.then(|| form_urlencoded::parse(body))
 }

@@ -1,39 +1,63 @@
 //! What a scheme knows. `syntax` reads one; `authenticate`, `event` and `sign` run it.
 
-use std::fmt;
-
-use base64::Engine;
-use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-
 use super::Verifiers;
+use super::answer::{Handshake, Reply};
+use super::encoding::Encoding;
+use super::place::Place;
+use super::signed::Part;
+use super::url::Url;
+use crate::config::ConfigError;
+use crate::pattern;
 
 /// How one provider signs, and where its events keep their id, type, subject and time.
 #[derive(Clone)]
 pub struct Scheme {
     pub(super) preset: Option<&'static str>,
-    pub(super) signature_header: Vec<String>,
+    pub(super) url: Option<String>,
+    pub(super) signature: Vec<Place>,
     pub(super) separator: String,
     pub(super) prefix: String,
     pub(super) ed25519_prefix: String,
     pub(super) encoding: Encoding,
     pub(super) algorithm: Algorithm,
     pub(super) signed: Vec<Part>,
+    /// Where a signed URL holds the SHA-256 of a body that is not a form.
+    pub(super) body_hash: Option<Place>,
+    /// The operator's admission that only some of the body's values are signed.
+    pub(super) unsigned_body: bool,
     pub(super) key: Encoding,
     pub(super) key_prefix: String,
     pub(super) generate_secret: bool,
+    pub(super) secret_bytes: usize,
     pub(super) timestamp: Vec<Place>,
-    pub(super) ticks_per_second: i64,
+    pub(super) timestamp_unit: TimeUnit,
     pub(super) tolerance: u32,
+    pub(super) places: EventPlaces,
+    pub(super) body: BodyRule,
+    /// The pointer to a batch's list; empty if that is the whole body.
+    pub(super) split: Option<String>,
+    pub(super) keep_headers: Vec<String>,
+    pub(super) events: Option<Vec<String>>,
+    pub(super) success: Reply,
+    pub(super) refusal_status: u16,
+    pub(super) handshakes: Vec<Handshake>,
+    pub(super) verifier: Option<String>,
+    pub(super) verifiers: Verifiers,
+}
+
+/// Where an event's id, type, subject and time are. In each list, the first with a value is used.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(super) struct EventPlaces {
     pub(super) id: Vec<Place>,
     pub(super) event_type: Vec<Place>,
     pub(super) subject: Vec<Place>,
     pub(super) occurred_at: Vec<Place>,
-    pub(super) body: BodyRule,
-    pub(super) events: Option<Vec<String>>,
-    pub(super) status: u16,
-    pub(super) handshake: Option<Handshake>,
-    pub(super) verifier: Option<String>,
-    pub(super) verifiers: Verifiers,
+}
+
+impl EventPlaces {
+    pub(super) fn all(&self) -> impl Iterator<Item = &Place> {
+        [&self.id, &self.event_type, &self.subject, &self.occurred_at].into_iter().flatten()
+    }
 }
 
 impl Scheme {
@@ -41,41 +65,76 @@ impl Scheme {
     pub(super) fn blank() -> Self {
         Self {
             preset: None,
-            signature_header: Vec::new(),
+            url: None,
+            signature: Vec::new(),
             separator: String::new(),
             prefix: String::new(),
             ed25519_prefix: String::new(),
             encoding: Encoding::Hex,
             algorithm: Algorithm::HmacSha256,
             signed: vec![Part::Body],
+            body_hash: None,
+            unsigned_body: false,
             key: Encoding::Text,
             key_prefix: String::new(),
             generate_secret: false,
+            secret_bytes: 32,
             timestamp: Vec::new(),
-            ticks_per_second: 1,
+            timestamp_unit: TimeUnit::Seconds,
             tolerance: 300,
-            id: vec![Place::BodyHash],
-            event_type: Vec::new(),
-            subject: Vec::new(),
-            occurred_at: Vec::new(),
+            places: EventPlaces { id: vec![Place::BodyHash], ..EventPlaces::default() },
             body: BodyRule::Any,
+            split: None,
+            keep_headers: Vec::new(),
             events: None,
-            status: 204,
-            handshake: None,
+            success: Reply::empty(204),
+            refusal_status: 400,
+            handshakes: Vec::new(),
             verifier: None,
             verifiers: &[],
         }
     }
 
-    /// All that `/webhook` needs of the `github` preset, without parsing it in each fresh instance.
+    /// All that `/webhook` needs of the `github` preset.
     pub(crate) fn github_signature() -> Self {
-        let signature_header = vec!["X-Hub-Signature-256".into()];
-        Self { signature_header, prefix: "sha256=".into(), ..Self::blank() }
+        let signature = vec![Place::Header("X-Hub-Signature-256".into())];
+        Self { signature, prefix: "sha256=".into(), ..Self::blank() }
     }
 
     /// Supplies the verifiers that the scheme's `verifier` may name.
     pub fn with_verifiers(self, verifiers: Verifiers) -> Self {
         Self { verifiers, ..self }
+    }
+
+    /// Supplies the whole URL that the provider calls, which some providers sign.
+    pub fn with_url(self, url: &str) -> Result<Self, ConfigError> {
+        let url = Url::check(url).map_err(|problem| ConfigError::new("`url`", problem))?;
+        Ok(Self { url: Some(url), ..self })
+    }
+
+    /// The URL that the provider calls, if the source says.
+    pub fn url(&self) -> Option<&str> {
+        self.url.as_deref()
+    }
+
+    /// What follows the `?` in that URL, if anything does.
+    pub fn url_query(&self) -> &str {
+        self.url().and_then(Url::parse).map_or("", |url| url.query)
+    }
+
+    /// Whether the provider signs the URL, so that a source must say what it is.
+    pub fn signs_url(&self) -> bool {
+        self.signed.iter().any(|part| matches!(part, Part::Url | Part::UnescapedUrl))
+    }
+
+    /// Fails if the URL is signed and has not been given.
+    pub fn check_url(&self) -> Result<(), ConfigError> {
+        let problem = "is needed, because this provider signs the URL that it calls: \
+            put url = \"https://YOUR-HOST/webhooks/NAME\" on the source's first line";
+        match self.url.is_none() && self.signs_url() {
+            true => Err(ConfigError::new("`url`", problem)),
+            false => Ok(()),
+        }
     }
 
     /// The preset that it started from.
@@ -90,38 +149,72 @@ impl Scheme {
 
     /// The status that the provider takes for success.
     pub fn status(&self) -> u16 {
-        self.status
+        self.success.status
     }
 
-    /// How the provider checks a URL, if it does.
-    pub fn handshake(&self) -> Option<Handshake> {
-        self.handshake
+    /// Whether a handshake carries a token of its own, which is kept beside the secrets.
+    pub fn needs_verify_token(&self) -> bool {
+        self.handshakes.iter().any(|handshake| handshake.token.is_some())
     }
 
-    /// Whether events of this type are to be stored.
+    /// Whether events of this type are to be stored. One whose type cannot be read always is.
     pub fn wants(&self, event_type: Option<&str>) -> bool {
-        self.events.as_ref().is_none_or(|all| all.iter().any(|one| Some(&**one) == event_type))
+        wants(self.events.as_deref(), event_type)
+    }
+
+    /// The places that hold a secret itself, rather than a signature made with one.
+    pub(super) fn credentials(&self) -> impl Iterator<Item = &Place> {
+        let tokens = self.handshakes.iter().filter_map(|handshake| handshake.token.as_ref());
+        self.signature.iter().filter(|_| self.algorithm.sends_secret()).chain(tokens)
+    }
+
+    /// Whether the header or query parameter of this name holds a secret: yes for a credential, no
+    /// for anything else that the scheme reads, and `None` if the scheme does not know it.
+    pub(crate) fn holds_secret(&self, name: &str) -> Option<bool> {
+        let is_named = |place: &Place| matches!(place, Place::Header(known) | Place::Query(known) if known.eq_ignore_ascii_case(name));
+        if self.credentials().any(is_named) {
+            return Some(true);
+        }
+        let read = self.signature.iter().chain(self.signed_places()).chain(self.places.all());
+        read.flat_map(Place::singles).any(is_named).then_some(false)
     }
 }
 
-/// A provider's way of checking a URL.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Handshake {
-    /// A signed `url_verification` event, answered with its challenge.
-    Slack,
-    /// A signed `endpoint.url_validation` event, answered with a MAC of its token.
-    Zoom,
-    /// A GET with a token, answered with its challenge.
-    Meta,
+pub(super) fn wants(events: Option<&[String]>, event_type: Option<&str>) -> bool {
+    events.zip(event_type).is_none_or(|(events, name)| pattern::matches_any(events, name))
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Algorithm {
+    HmacSha1,
     HmacSha256,
     HmacSha512,
     Ed25519,
-    /// The header holds the secret itself.
+    EcdsaP256,
+    /// The request holds the secret itself.
     Token,
+    /// The same, as HTTP Basic credentials.
+    Basic,
+}
+
+impl Algorithm {
+    pub(super) const NAMES: [(&str, Self); 7] = [
+        ("hmac-sha256", Self::HmacSha256),
+        ("hmac-sha512", Self::HmacSha512),
+        ("hmac-sha1", Self::HmacSha1),
+        ("ed25519", Self::Ed25519),
+        ("ecdsa-p256", Self::EcdsaP256),
+        ("token", Self::Token),
+        ("basic", Self::Basic),
+    ];
+
+    pub(super) fn sends_secret(self) -> bool {
+        matches!(self, Self::Token | Self::Basic)
+    }
+
+    pub(super) fn has_public_key(self) -> bool {
+        matches!(self, Self::Ed25519 | Self::EcdsaP256)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -131,83 +224,18 @@ pub(super) enum BodyRule {
     Any,
 }
 
-/// One piece of the signed text.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Part {
-    Text(String),
-    Body,
-    /// A form's decoded `payload` field, or else the body.
-    Payload,
-    Id,
-    Timestamp,
-    Header(String),
-}
-
-/// Where a value is.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Place {
-    Header(String),
-    /// The entry of the signature header that has this prefix.
-    Entry(String),
-    Pointer(String),
-    BodyHash,
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Header(name) => write!(f, "header {name}"),
-            Self::Entry(prefix) => write!(f, "the signature's `{prefix}` entry"),
-            Self::Pointer(pointer) => write!(f, "{pointer} in the body"),
-            Self::BodyHash => f.write_str("the body's hash"),
-        }
-    }
-}
-
+/// How a signing time is written. RFC 3339 is read under any of them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Encoding {
-    Text,
-    Hex,
-    Base64,
-}
-
-impl Encoding {
-    pub(super) const NAMES: [(&str, Self); 3] =
-        [("text", Self::Text), ("hex", Self::Hex), ("base64", Self::Base64)];
-
-    /// Real secrets come unpadded and with stray trailing bits.
-    const BASE64: GeneralPurpose = GeneralPurpose::new(
-        &base64::alphabet::STANDARD,
-        GeneralPurposeConfig::new()
-            .with_decode_padding_mode(DecodePaddingMode::Indifferent)
-            .with_decode_allow_trailing_bits(true),
-    );
-
-    pub(super) fn name(self) -> &'static str {
-        Self::NAMES[self as usize].0
-    }
-
-    pub(super) fn decode(self, text: &str) -> Option<Vec<u8>> {
-        match self {
-            Self::Text => Some(text.into()),
-            Self::Hex => hex::decode(text).ok(),
-            Self::Base64 => Self::BASE64.decode(text).ok(),
-        }
-    }
-
-    pub(super) fn encode(self, bytes: &[u8]) -> String {
-        match self {
-            Self::Text => String::from_utf8_lossy(bytes).into_owned(),
-            Self::Hex => hex::encode(bytes),
-            Self::Base64 => Self::BASE64.encode(bytes),
-        }
-    }
+pub(super) enum TimeUnit {
+    Seconds,
+    Milliseconds,
+    Rfc3339,
 }
 
 #[test]
 fn the_previews_route_checks_what_the_github_preset_does() {
     let signature = |s: Scheme| {
-        let layout = (s.signature_header, s.separator, s.prefix, s.ed25519_prefix, s.encoding);
+        let layout = (s.signature, s.separator, s.prefix, s.ed25519_prefix, s.encoding);
         (layout, s.algorithm, s.signed, s.key, s.key_prefix, s.timestamp)
     };
     assert_eq!(signature(Scheme::github_signature()), signature(Scheme::preset("github").unwrap()));

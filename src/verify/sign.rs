@@ -1,17 +1,107 @@
 //! Signing, with the same data that verifies: for samples, URL handlers and the outbox.
 
-use jiff::Timestamp;
-use serde_json::{Value, json};
+use std::borrow::Cow;
 
-use super::Error;
+use jiff::Timestamp;
+use sha2::{Digest, Sha256};
+
+use super::encoding::Encoding;
 use super::key::Key;
-use super::scheme::{Algorithm, Encoding, Part, Place, Scheme};
+use super::place::Place;
+use super::scheme::{Algorithm, Scheme, TimeUnit};
+use super::signed::Part;
+use super::url::Url;
+use super::{Error, Incoming, form};
 use crate::config::ConfigError;
 use crate::http::Headers;
+use crate::json;
+
+/// A POST that is ready to be sent.
+#[derive(Clone)]
+pub struct Outgoing {
+    /// Its query may hold a secret, so it is not for logs.
+    pub url: String,
+    /// Every header but `Host` and the length.
+    pub headers: Headers,
+    /// The body.
+    pub body: Vec<u8>,
+}
+
+/// A request into which values are being written.
+pub(super) struct Draft<'a> {
+    pub(super) query: String,
+    pub(super) headers: Headers,
+    pub(super) body: Cow<'a, [u8]>,
+}
+
+impl Draft<'_> {
+    /// Writes `value` at the first of `places` that this request can have.
+    pub(super) fn put(&mut self, places: &[Place], value: &str) -> Result<(), ConfigError> {
+        match places.iter().any(|place| self.put_at(place, value).is_some()) {
+            true => Ok(()),
+            false => Err(cannot_sign(format!("this body has no room for {}", places[0]))),
+        }
+    }
+
+    pub(super) fn finish(self, url: Url<'_>) -> Outgoing {
+        Outgoing {
+            url: url.with_query(&self.query).text(),
+            headers: self.headers,
+            body: self.body.into(),
+        }
+    }
+
+    pub(super) fn put_at(&mut self, place: &Place, value: &str) -> Option<()> {
+        let text = || str::from_utf8(json::without_mark(&self.body)).ok();
+        let body = match place {
+            Place::Header(name) => {
+                self.headers.set(name, value);
+                return Some(());
+            }
+            Place::Query(name) => {
+                self.query = form::with_value(&self.query, name, value);
+                return Some(());
+            }
+            Place::Field(name) if form::is_form(&self.headers) => {
+                form::with_value(text()?, name, value)
+            }
+            Place::Pointer(pointer) => {
+                let text = text()?;
+                // A number takes the place of a number.
+                let was_number =
+                    json::at(text, pointer).is_some_and(|old| old.parse::<f64>().is_ok());
+                match value
+                    .parse::<u64>()
+                    .ok()
+                    .filter(|number| was_number && number.to_string() == value)
+                {
+                    Some(_) => json::put(text, pointer, value)?,
+                    None => json::put(text, pointer, &json::to_string(value))?,
+                }
+            }
+            _ => return None,
+        };
+        self.body = body.into_bytes().into();
+        Some(())
+    }
+}
 
 impl Scheme {
+    /// Fails, saying why, if only the provider can make this scheme's signatures.
+    pub fn can_sign(&self) -> Result<(), ConfigError> {
+        if self.verifier.is_some() {
+            Err(cannot_sign("only the provider can sign for a custom verifier"))
+        } else if self.algorithm.has_public_key() {
+            Err(cannot_sign(PUBLIC_KEY))
+        } else {
+            Ok(())
+        }
+    }
+
     /// Adds the time and one signature for each secret to `headers`, which must already hold
     /// whatever else is signed. A header with room for one signature gets the first secret's.
+    ///
+    /// A scheme that writes into the URL or the body needs [`sign_request`](Self::sign_request).
     pub fn sign(
         &self,
         secrets: &[impl AsRef<str>],
@@ -19,79 +109,111 @@ impl Scheme {
         body: &[u8],
         now: Timestamp,
     ) -> Result<(), Error> {
-        let cannot = |why| ConfigError::new("signing", why);
-        let name = self.signature_header.first().filter(|_| self.verifier.is_none());
-        let name =
-            name.ok_or_else(|| cannot("only the provider can sign for a custom verifier"))?;
-        let mut entries = Vec::new();
-        match self.timestamp.first() {
-            Some(Place::Header(header)) => headers.set(header, self.ticks(now).to_string()),
-            Some(Place::Entry(prefix)) => entries.push(format!("{prefix}{}", self.ticks(now))),
-            _ => {}
+        self.check_url()?;
+        let url = self.url().and_then(Url::parse);
+        let query = self.url_query();
+        let mut draft = Draft { query: query.into(), headers: headers.clone(), body: body.into() };
+        self.sign_draft(secrets, url, &mut draft, now)?;
+        if draft.query != query || matches!(draft.body, Cow::Owned(_)) {
+            return Err(cannot_sign("this scheme's signature does not fit in headers alone").into());
         }
-        headers.set(name, entries.concat());
-
-        let body = self.signed_body(headers, body);
-        let text = self.signed_text(headers, &body)?;
-        let parts: Vec<&[u8]> = text.iter().map(AsRef::as_ref).collect();
-        let encoding =
-            if self.algorithm == Algorithm::Token { Encoding::Text } else { self.encoding };
-        let signatures = self.keys(secrets)?.into_iter().filter_map(|key| match key {
-            Key::Shared(key) => {
-                Some(format!("{}{}", self.prefix, encoding.encode(&self.mac(&key, &parts))))
-            }
-            Key::Public(_) => None,
-        });
-        let before = entries.len();
-        entries.extend(signatures.take(if self.separator.is_empty() { 1 } else { usize::MAX }));
-        if entries.len() == before {
-            return Err(
-                cannot("a public key cannot sign; only the provider has the private one").into()
-            );
-        }
-        headers.set(name, entries.join(&self.separator));
+        *headers = draft.headers;
         Ok(())
     }
 
-    /// An unsigned delivery with this id and type wherever the scheme looks for them.
-    pub fn sample(&self, id: &str, event_type: Option<&str>, now: Timestamp) -> (Headers, Vec<u8>) {
-        let mut headers = Headers::from_iter([("Content-Type", "application/json")]);
-        let mut body = json!({ "sample": id });
-        let wanted = self.events.iter().flatten().next().map(String::as_str);
-        let values = [
-            (&self.id, json!(id)),
-            (&self.event_type, json!(event_type.or(wanted).unwrap_or("switchboard.sample"))),
-            (&self.occurred_at, json!(now)),
-            (&self.timestamp, json!(self.ticks(now))),
-        ];
-        for (places, value) in values {
-            match (places.first(), value) {
-                (Some(Place::Header(name)), Value::String(text)) => headers.set(name, text),
-                (Some(Place::Pointer(pointer)), value) => put(&mut body, pointer, value),
-                _ => {}
-            }
-        }
-        for part in &self.signed {
-            if let Part::Header(name) = part
-                && headers.get(name).is_none()
-            {
-                headers.set(name, "sample");
-            }
-        }
-        (headers, body.to_string().into())
+    /// Signs a request to its own URL, wherever the provider puts the time and the signature.
+    pub fn sign_request(
+        &self,
+        secrets: &[impl AsRef<str>],
+        request: Outgoing,
+        now: Timestamp,
+    ) -> Result<Outgoing, Error> {
+        let url = parse_url(&request.url)?;
+        let (headers, body) = (request.headers, request.body.into());
+        let mut draft = Draft { query: url.query.into(), headers, body };
+        self.sign_draft(secrets, Some(url), &mut draft, now)?;
+        Ok(draft.finish(url))
     }
 
-    fn ticks(&self, now: Timestamp) -> i64 {
-        now.as_second() * self.ticks_per_second
+    pub(super) fn sign_draft(
+        &self,
+        secrets: &[impl AsRef<str>],
+        url: Option<Url<'_>>,
+        draft: &mut Draft<'_>,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        self.can_sign()?;
+        let mut entries = Vec::new();
+        match self.timestamp.first() {
+            Some(Place::Entry(prefix)) => {
+                entries.push(format!("{prefix}{}", self.stamp(now)));
+                draft.put(&self.signature, &entries[0])?;
+            }
+            // A time that is signed only as a part of the body belongs to whoever wrote the body.
+            Some(place) if !place.is_in_body() || self.signs(&Part::Timestamp) => {
+                draft.put(&self.timestamp, &self.stamp(now))?;
+            }
+            _ => {}
+        }
+        if self.body_hash.is_some() && !form::is_form(&draft.headers) {
+            draft.put(self.body_hash.as_slice(), &hex::encode(Sha256::digest(&draft.body)))?;
+        }
+
+        let room = if self.separator.is_empty() { 1 } else { usize::MAX };
+        let signatures = self.signatures(secrets, url, draft, now)?;
+        if signatures.is_empty() {
+            return Err(cannot_sign(PUBLIC_KEY).into());
+        }
+        entries.extend(signatures.into_iter().take(room));
+        Ok(draft.put(&self.signature, &entries.join(&self.separator))?)
+    }
+
+    /// A signature for each shared key, as it is written.
+    fn signatures(
+        &self,
+        secrets: &[impl AsRef<str>],
+        url: Option<Url<'_>>,
+        draft: &Draft<'_>,
+        now: Timestamp,
+    ) -> Result<Vec<String>, Error> {
+        let request =
+            Incoming { query: &draft.query, ..Incoming::post(&draft.headers, &draft.body, now) };
+        let body = self.signed_body(&request, request.body.into());
+        let content = self.content_for(self.signed_places(), &request, &body)?;
+        let spellings = self.url_spellings(url.map(|url| url.with_query(&draft.query)));
+        let values = self.values(&request, &body, content.as_ref());
+        let text = self.signed_text(&request, values, &spellings[0])?;
+        let parts: Vec<&[u8]> = text.iter().map(AsRef::as_ref).collect();
+        let (prefix, encoding) = match self.algorithm {
+            Algorithm::Basic => ("Basic ", Encoding::Base64),
+            Algorithm::Token => (&*self.prefix, Encoding::Text),
+            _ => (&*self.prefix, self.encoding),
+        };
+        let written = |key| match key {
+            Key::Shared(key) => {
+                Some(format!("{prefix}{}", encoding.encode(&self.mac(&key, &parts))))
+            }
+            Key::Public(_) => None,
+        };
+        Ok(self.keys(secrets)?.into_iter().filter_map(written).collect())
+    }
+
+    /// The signing time, as the provider writes it.
+    pub(super) fn stamp(&self, now: Timestamp) -> String {
+        match self.timestamp_unit {
+            TimeUnit::Seconds => now.as_second().to_string(),
+            TimeUnit::Milliseconds => now.as_millisecond().to_string(),
+            TimeUnit::Rfc3339 => now.to_string(),
+        }
     }
 }
 
-fn put(mut at: &mut Value, pointer: &str, value: Value) {
-    for key in pointer.split('/').skip(1) {
-        if !at.is_object() {
-            *at = json!({});
-        }
-        at = &mut at[key.replace("~1", "/").replace("~0", "~")];
-    }
-    *at = value;
+const PUBLIC_KEY: &str = "a public key cannot sign; only the provider has the private one";
+
+pub(super) fn parse_url(url: &str) -> Result<Url<'_>, ConfigError> {
+    Url::parse(url).ok_or_else(|| cannot_sign("the URL must start with http:// or https://"))
+}
+
+fn cannot_sign(why: impl Into<String>) -> ConfigError {
+    ConfigError::new("signing", why)
 }

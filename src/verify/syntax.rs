@@ -1,28 +1,26 @@
 //! Reads a scheme from TOML. Presets are files in the same syntax.
 
-use toml::de::{DeTable, DeValue};
+use std::ops::RangeInclusive;
 
-use super::scheme::{Algorithm, BodyRule, Encoding, Handshake, Part, Place, Scheme};
+use toml::de::DeTable;
+
+use super::answer::{Handshake, Reply, Said};
+use super::encoding::Encoding;
+use super::place::{Condition, Place};
+use super::presets::{SCHEMES, Value};
+use super::scheme::{Algorithm, BodyRule, Scheme, TimeUnit};
+use super::signed::Part;
+use super::url::Url;
 use crate::config::ConfigError;
 
-macro_rules! presets {
-    ($($name:literal)*) => {
-        &[$(($name, include_str!(concat!("../../presets/", $name, ".toml")))),*]
-    };
-}
-
-/// Each preset's name and text.
-pub const PRESETS: &[(&str, &str)] = presets!(
-    "standard-webhooks" "stripe" "openemail" "github" "gitea" "gitlab" "bitbucket" "shopify"
-    "slack" "paddle" "linear" "zoom" "meta"
-);
-
-const KEYS: &str = "preset, signature_header, separator, prefix, ed25519_prefix, encoding, \
-    algorithm, signed, key, key_prefix, generate_secret, timestamp, timestamp_unit, tolerance, id, \
-    type, subject, occurred_at, body, events, status, handshake, verifier";
+const KEYS: &str = "preset, url, events, keep_headers, signature_header, signature, separator, \
+    prefix, ed25519_prefix, encoding, algorithm, signed, body_hash, unsigned_body, key, key_prefix, \
+    generate_secret, secret_bytes, timestamp, timestamp_unit, tolerance, id, type, subject, \
+    occurred_at, body, split, status, answer, answer_type, refusal_status, handshake, verifier";
+const HANDSHAKE_KEYS: &str = "when, method, signed, token, store, status, answer, answer_type";
 
 impl Scheme {
-    /// One of [`PRESETS`].
+    /// One of [`PRESETS`](super::PRESETS).
     pub fn preset(name: &str) -> Result<Self, ConfigError> {
         Self::named(name).map_err(|problem| ConfigError::new("preset", problem))
     }
@@ -32,141 +30,184 @@ impl Scheme {
         let at = |offset, problem: &str| ConfigError::at_offset(text, offset, problem);
         let table = DeTable::parse(text)
             .map_err(|error| at(error.span().map_or(0, |span| span.start), error.message()))?;
-        let mut entries: Vec<_> = table.get_ref().iter().collect();
-        // The preset goes first, so that the other keys override it wherever they stand.
-        if let Some(index) = entries.iter().position(|(key, _)| key.get_ref() == "preset") {
-            entries.swap(0, index);
-        }
-        let mut scheme = Self::blank();
-        for (key, value) in &entries {
-            let name = key.get_ref();
-            let result = scheme.set(name, value.get_ref());
-            result.map_err(|problem| at(key.span().start, &format!("`{name}` {problem}")))?;
-        }
-        scheme.check().map_err(|(name, problem)| {
-            let key = entries.iter().find(|(key, _)| key.get_ref() == name);
-            at(key.map_or(0, |(key, _)| key.span().start), &format!("`{name}` {problem}"))
-        })?;
-        Ok(scheme)
+        let table = table.get_ref();
+        let entries: Vec<_> = table
+            .iter()
+            .map(|(key, value)| (&**key.get_ref(), Value::File(value.get_ref())))
+            .collect();
+        let read = Self::from_entries(&entries).and_then(|scheme| match entries[..] {
+            // A test has checked each preset, which spares each request.
+            [("preset", _)] => Ok(scheme),
+            _ => scheme.check().map(|()| scheme).map_err(|(name, problem)| (name, problem.into())),
+        });
+        read.map_err(|(name, problem)| {
+            let key = table.keys().find(|key| key.get_ref() == name);
+            at(key.map_or(0, |key| key.span().start), &format!("`{name}` {problem}"))
+        })
     }
 
     fn named(name: &str) -> Result<Self, String> {
-        let (name, text) = choose(name, PRESETS.iter().map(|&(name, text)| (name, (name, text))))?;
-        Ok(Self { preset: Some(name), ..Self::parse(text).map_err(|error| error.to_string())? })
+        let (name, preset) =
+            choose(name, SCHEMES.iter().map(|(name, keys)| (*name, (*name, keys))))?;
+        let scheme = Self::from_entries(&Value::Preset(preset).entries()?);
+        Ok(Self {
+            preset: Some(name),
+            ..scheme.map_err(|(key, problem)| format!("{key} {problem}"))?
+        })
     }
 
-    fn set(&mut self, key: &str, value: &DeValue<'_>) -> Result<(), String> {
-        let text = || value.as_str().ok_or("must be a string in quotes");
-        let places = || list(value)?.iter().map(|text| place(text)).collect::<Result<_, String>>();
+    /// An error is the key at fault, and what is wrong with it.
+    fn from_entries<'a>(entries: &[(&'a str, Value<'_>)]) -> Result<Self, (&'a str, String)> {
+        // The preset goes first, so that the other keys override it wherever they stand.
+        let mut scheme = match entries.iter().find(|(key, _)| *key == "preset") {
+            Some(&(key, name)) => {
+                name.text().map_err(String::from).and_then(Self::named).map_err(|why| (key, why))?
+            }
+            None => Self::blank(),
+        };
+        for &(key, value) in entries {
+            scheme.set(key, value).map_err(|problem| (key, problem))?;
+        }
+        if scheme.algorithm == Algorithm::Basic && scheme.signature.is_empty() {
+            scheme.signature.push(Place::Header("Authorization".into()));
+        }
+        Ok(scheme)
+    }
+
+    fn set(&mut self, key: &str, value: Value<'_>) -> Result<(), String> {
+        let text = || value.text();
+        let places = || value.texts()?.into_iter().map(Place::parse).collect::<Result<_, String>>();
         match key {
-            "preset" => *self = Self::named(text()?)?,
-            "signature_header" => self.signature_header = list(value)?,
+            // A copy of a preset's file has a guide, which is for people.
+            "preset" | "guide" => {}
+            "url" => self.url = Some(Url::check(text()?)?),
+            "signature_header" => {
+                self.signature =
+                    value.texts()?.into_iter().map(|name| Place::Header(name.into())).collect();
+            }
+            "signature" => self.signature = places()?,
             "separator" => self.separator = text()?.into(),
             "prefix" => self.prefix = text()?.into(),
             "ed25519_prefix" => self.ed25519_prefix = text()?.into(),
             "encoding" => self.encoding = choose(text()?, Encoding::NAMES)?,
-            "algorithm" => {
-                use Algorithm::{Ed25519, HmacSha256, HmacSha512, Token};
-                let names = ["hmac-sha256", "hmac-sha512", "ed25519", "token"];
-                let all = names.into_iter().zip([HmacSha256, HmacSha512, Ed25519, Token]);
-                self.algorithm = choose(text()?, all)?;
-            }
-            "signed" => self.signed = template(text()?)?,
+            "algorithm" => self.algorithm = choose(text()?, Algorithm::NAMES)?,
+            "signed" => self.signed = Part::parse_all(text()?)?,
+            "body_hash" => self.body_hash = Some(Place::parse_single(text()?)?),
+            "unsigned_body" => self.unsigned_body = value.flag()?,
             "key" => self.key = choose(text()?, Encoding::NAMES)?,
             "key_prefix" => self.key_prefix = text()?.into(),
-            "generate_secret" => {
-                self.generate_secret = value.as_bool().ok_or("must be true or false")?
-            }
+            "generate_secret" => self.generate_secret = value.flag()?,
+            "secret_bytes" => self.secret_bytes = within(value, 16..=32)?.into(),
             "timestamp" => self.timestamp = places()?,
-            "timestamp_unit" => self.ticks_per_second = choose(text()?, [("s", 1), ("ms", 1000)])?,
-            "tolerance" => {
-                self.tolerance = integer(value).ok_or("must be a whole number of seconds")?
+            "timestamp_unit" => {
+                use TimeUnit::{Milliseconds, Rfc3339, Seconds};
+                let units = [("s", Seconds), ("ms", Milliseconds), ("rfc3339", Rfc3339)];
+                self.timestamp_unit = choose(text()?, units)?;
             }
-            "id" => self.id = places()?,
-            "type" => self.event_type = places()?,
-            "subject" => self.subject = places()?,
-            "occurred_at" => self.occurred_at = places()?,
+            "tolerance" => {
+                self.tolerance = value.number().ok_or("must be a whole number of seconds")?
+            }
+            "id" => self.places.id = places()?,
+            "type" => self.places.event_type = places()?,
+            "subject" => self.places.subject = places()?,
+            "occurred_at" => self.places.occurred_at = places()?,
             "body" => {
                 use BodyRule::{Any, Json, JsonOrForm};
                 self.body =
                     choose(text()?, [("json", Json), ("json-or-form", JsonOrForm), ("any", Any)])?;
             }
-            "events" => self.events = Some(list(value)?),
-            "status" => {
-                let status = integer(value).filter(|status| (200..300).contains(status));
-                self.status = status.ok_or("must be from 200 to 299")? as u16;
+            "split" => {
+                self.split = match value.text() {
+                    Ok("" | "/") => Some(String::new()),
+                    Ok(pointer) if pointer.starts_with('/') => Some(pointer.into()),
+                    _ if value.flag() == Ok(false) => None,
+                    _ => return Err(
+                        "must be a JSON pointer to the list, \"/\" for the whole body, or false"
+                            .into(),
+                    ),
+                };
             }
-            "handshake" => {
-                use Handshake::{Meta, Slack, Zoom};
-                let all = [
-                    ("slack", Some(Slack)),
-                    ("zoom", Some(Zoom)),
-                    ("meta", Some(Meta)),
-                    ("none", None),
-                ];
-                self.handshake = choose(text()?, all)?;
+            "keep_headers" => {
+                self.keep_headers =
+                    value.texts()?.iter().map(|name| name.trim().to_ascii_lowercase()).collect();
             }
+            "events" => self.events = Some(value.texts()?.into_iter().map(String::from).collect()),
+            // It is the same for every delivery, so braces in it are only text.
+            "answer" => {
+                let answer = Some(text()?).filter(|text| !text.is_empty());
+                self.success.body =
+                    answer.map(|text| Said::Text(text.into())).into_iter().collect();
+            }
+            "status" | "answer_type" => self.success.set(key, value)?,
+            "refusal_status" => self.refusal_status = within(value, 400..=499)?,
+            "handshake" => self.handshakes = handshakes(value)?,
             "verifier" => self.verifier = Some(text()?.into()),
             _ => return Err(format!("is not a key; the keys are {KEYS}")),
         }
         Ok(())
     }
+}
 
-    /// Refuses a scheme that would look safer than it is, or could accept nothing.
-    fn check(&self) -> Result<(), (&'static str, &'static str)> {
-        let signs = |part| self.signed.contains(&part);
-        let is_pointer = |place: &Place| matches!(place, Place::Pointer(_));
-        let outside_body = |places: &[Place]| {
-            !places.is_empty()
-                && places.iter().all(|p| matches!(p, Place::Header(_) | Place::Entry(_)))
-        };
-        let built_in = self.verifier.is_none();
-        let macs = built_in && self.algorithm != Algorithm::Token;
-        let rules = [
-            (
-                built_in && self.signature_header.is_empty(),
-                "signature_header",
-                "is needed, unless the file names a `preset`",
-            ),
-            (macs && self.encoding == Encoding::Text, "encoding", "must be hex or base64"),
-            (
-                macs && !signs(Part::Body) && !signs(Part::Payload),
-                "signed",
-                "must hold {body}, or anyone could change it",
-            ),
-            (
-                signs(Part::Id) && !outside_body(&self.id),
-                "id",
-                "must name a header, since `signed` holds {id}",
-            ),
-            (
-                signs(Part::Timestamp) && !outside_body(&self.timestamp),
-                "timestamp",
-                "must name a header or an entry, since `signed` holds {timestamp}",
-            ),
-            (
-                macs && !signs(Part::Timestamp) && !self.timestamp.iter().all(is_pointer),
-                "timestamp",
-                "is not signed: put {timestamp} in `signed`, or use a JSON pointer",
-            ),
-            (self.id.is_empty(), "id", "must name a place, or be \"body-hash\""),
-            (
-                self.events.as_ref().is_some_and(Vec::is_empty),
-                "events",
-                "is empty, so nothing would be stored; leave it out to store every type",
-            ),
-            (
-                self.events.iter().flatten().any(|name| name.contains('*')),
-                "events",
-                "takes exact types, not wildcards",
-            ),
-            (
-                self.events.is_some() && self.event_type.is_empty(),
-                "events",
-                "needs `type`, which says where an event's type is",
-            ),
-        ];
-        rules.iter().find(|rule| rule.0).map_or(Ok(()), |&(_, key, problem)| Err((key, problem)))
+/// Tables, or the name of a preset whose handshakes are to be used.
+fn handshakes(value: Value<'_>) -> Result<Vec<Handshake>, String> {
+    let read = |(number, table): (usize, Value<'_>)| {
+        let mut handshake = Handshake::new();
+        for (key, value) in
+            table.entries().or(Err("must be [[handshake]] tables, or a preset's name"))?
+        {
+            handshake.set(key, value).map_err(|problem| format!("{number}: `{key}` {problem}"))?;
+        }
+        Ok(handshake)
+    };
+    match value.text() {
+        Ok(name) if name.eq_ignore_ascii_case("none") => Ok(Vec::new()),
+        Ok(name) => Ok(Scheme::named(name)?.handshakes),
+        Err(_) => (1..).zip(value.items()).map(read).collect(),
+    }
+}
+
+impl Handshake {
+    fn set(&mut self, key: &str, value: Value<'_>) -> Result<(), String> {
+        match key {
+            "when" => {
+                let condition = |(place, pattern): (&str, Value<'_>)| {
+                    Ok(Condition {
+                        place: Place::parse_single(place)?,
+                        pattern: pattern.text()?.into(),
+                    })
+                };
+                self.when =
+                    value.entries()?.into_iter().map(condition).collect::<Result<_, String>>()?;
+            }
+            "method" => self.method = choose(value.text()?, [("POST", "POST"), ("GET", "GET")])?,
+            "signed" => self.signed = value.flag()?,
+            "token" => self.token = Some(Place::parse_single(value.text()?)?),
+            "store" => self.store = value.flag()?,
+            _ => self.reply.set(key, value)?,
+        }
+        Ok(())
+    }
+}
+
+impl Reply {
+    fn set(&mut self, key: &str, value: Value<'_>) -> Result<(), String> {
+        match key {
+            "status" => self.status = within(value, 200..=299)?,
+            "answer" => self.body = Said::parse_all(value.text()?)?,
+            "answer_type" => {
+                let text = value.text()?.trim();
+                if !text.contains('/') || !text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+                    return Err("must be a content type, such as \"application/json\"".into());
+                }
+                self.content_type = Some(text.to_ascii_lowercase());
+            }
+            _ => {
+                return Err(format!(
+                    "is not a key of a handshake; those are {HANDSHAKE_KEYS}, and any other key goes above the first [[handshake]]"
+                ));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -181,49 +222,8 @@ fn choose<T>(
     })
 }
 
-fn integer(value: &DeValue<'_>) -> Option<u32> {
-    value.as_integer().and_then(|number| u32::from_str_radix(number.as_str(), number.radix()).ok())
-}
-
-/// One string, or an array of them.
-fn list(value: &DeValue<'_>) -> Result<Vec<String>, &'static str> {
-    let one = |value: &DeValue<'_>| value.as_str().map(str::to_owned);
-    let all = match value.as_array() {
-        Some(items) => items.iter().map(|item| one(item.get_ref())).collect(),
-        None => one(value).map(|text| vec![text]),
-    };
-    all.ok_or("must be a string in quotes, or a list of them")
-}
-
-fn place(text: &str) -> Result<Place, String> {
-    match text.split_once(':').map(|(kind, rest)| (kind, rest.trim())) {
-        _ if text.starts_with('/') => Ok(Place::Pointer(text.into())),
-        _ if text == "body-hash" => Ok(Place::BodyHash),
-        Some(("header", name)) if !name.is_empty() => Ok(Place::Header(name.into())),
-        Some(("entry", prefix)) if !prefix.is_empty() => Ok(Place::Entry(prefix.into())),
-        _ => Err(format!(
-            "cannot be `{text}`; it is /json/pointer, header:Name, entry:prefix or body-hash"
-        )),
-    }
-}
-
-fn template(text: &str) -> Result<Vec<Part>, String> {
-    let mut pieces = text.split('{');
-    let mut parts = vec![Part::Text(pieces.next().unwrap_or_default().into())];
-    for piece in pieces {
-        let (name, literal) = piece.split_once('}').ok_or("has a { with no }")?;
-        parts.push(match (name, name.strip_prefix("header:")) {
-            ("body", _) => Part::Body,
-            ("payload", _) => Part::Payload,
-            ("id", _) => Part::Id,
-            ("timestamp", _) => Part::Timestamp,
-            (_, Some(header)) => Part::Header(header.trim().into()),
-            _ => return Err(format!(
-                "cannot hold {{{name}}}; it takes {{body}}, {{payload}}, {{id}}, {{timestamp}} and {{header:Name}}"
-            )),
-        });
-        parts.push(Part::Text(literal.into()));
-    }
-    parts.retain(|part| !matches!(part, Part::Text(text) if text.is_empty()));
-    Ok(parts)
+fn within(value: Value<'_>, range: RangeInclusive<u16>) -> Result<u16, String> {
+    let number = value.number().and_then(|number| u16::try_from(number).ok());
+    let number = number.filter(|number| range.contains(number));
+    number.ok_or_else(|| format!("must be from {} to {}", range.start(), range.end()))
 }

@@ -56,9 +56,9 @@ impl WasiDir {
                 io::Error::other("it is a symbolic link, and those are not followed")
             }
             // Wasmtime reports every error that it has no code for as `io`.
-            ErrorCode::Io => {
-                io::Error::other("I/O error (is the disk read-only, over quota or failing?)")
-            }
+            ErrorCode::Io => io::Error::other(
+                "I/O error (is the host out of file descriptors, or the disk read-only, over quota or failing?)",
+            ),
             code => io::Error::other(code.message()),
         }
     }
@@ -66,20 +66,42 @@ impl WasiDir {
 
 impl Files for WasiDir {
     fn read(&self, path: &str, limit: usize) -> io::Result<Vec<u8>> {
-        self.run(|root| {
-            let file = root.open_at(NO_FOLLOW, path, OpenFlags::empty(), DescriptorFlags::READ)?;
-            let mut bytes = Vec::new();
-            while bytes.len() < limit {
-                let wanted = (limit - bytes.len()).min(READ_BYTES.max(bytes.len()));
-                let (chunk, ended) = file.read(wanted as u64, bytes.len() as u64)?;
-                bytes.extend_from_slice(&chunk);
-                if ended || chunk.is_empty() {
-                    break;
-                }
-            }
-            Ok(bytes)
+        self.run(|root| read(root, NO_FOLLOW, path, limit))
+    }
+
+    fn read_setting(&self, path: &str, limit: usize) -> io::Result<Vec<u8>> {
+        let followed = self.run(|root| match read(root, NO_FOLLOW, path, limit) {
+            // WASI itself refuses a link that leaves the directory.
+            Err(ErrorCode::Loop) => Ok(read(root, PathFlags::SYMLINK_FOLLOW, path, limit)),
+            direct => direct.map(Ok),
+        })?;
+        followed.map_err(|code| {
+            io::Error::other(format!(
+                "it is a symbolic link, which must be relative and lead to a file inside the state \
+                 directory ({})",
+                code.name()
+            ))
         })
     }
+}
+
+fn read(
+    root: &Descriptor,
+    flags: PathFlags,
+    path: &str,
+    limit: usize,
+) -> Result<Vec<u8>, ErrorCode> {
+    let file = root.open_at(flags, path, OpenFlags::empty(), DescriptorFlags::READ)?;
+    let mut bytes = Vec::new();
+    while bytes.len() < limit {
+        let wanted = (limit - bytes.len()).min(READ_BYTES.max(bytes.len()));
+        let (chunk, ended) = file.read(wanted as u64, bytes.len() as u64)?;
+        bytes.extend_from_slice(&chunk);
+        if ended || chunk.is_empty() {
+            break;
+        }
+    }
+    Ok(bytes)
 }
 
 impl Dir for WasiDir {

@@ -26,6 +26,7 @@ impl Incoming {
     pub(super) fn with_request<T>(&mut self, handle: impl FnOnce(&mut Request<'_>) -> T) -> T {
         let method = match self.request.method() {
             Method::Get => "GET",
+            Method::Head => "HEAD",
             Method::Post => "POST",
             _ => "OTHER",
         };
@@ -60,8 +61,11 @@ impl Iterator for Incoming {
 }
 
 pub(super) fn respond(out: ResponseOutparam, response: &Response) {
-    let mut headers: Vec<(String, Vec<u8>)> =
-        response.headers.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    let mut headers: Vec<(String, Vec<u8>)> = response
+        .headers
+        .iter()
+        .map(|(name, value)| ((*name).into(), value.as_bytes().into()))
+        .collect();
     if response.status != 204 {
         headers.push(("content-length".into(), response.body.len().to_string().into()));
     }

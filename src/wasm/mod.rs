@@ -11,7 +11,7 @@ use crate::config::Settings;
 use crate::json::Object;
 use crate::receiver::log_line;
 use crate::verify::Verifiers;
-use crate::{Outcome, Receiver, store};
+use crate::{Outcome, Receiver, receipt_id, store};
 
 #[doc(hidden)]
 #[allow(unsafe_code, reason = "generated bindings")]
@@ -76,9 +76,7 @@ macro_rules! export_component {
 pub fn handle(request: IncomingRequest, response: ResponseOutparam, verifiers: Verifiers) {
     let (settings, dir) = start();
     let now = now();
-    let random = || u128::from(wasi::random::random::get_random_u64());
-    let receipt =
-        uuid::Builder::from_random_bytes((random() << 64 | random()).to_le_bytes()).into_uuid();
+    let receipt = receipt_id(now, wasi::random::random::get_random_u64());
     let receiver = Receiver { dir: &dir, settings: &settings, verifiers, now, receipt };
 
     let mut incoming = http::Incoming::new(request);

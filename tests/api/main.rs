@@ -1,8 +1,12 @@
 //! The pipeline and the verifier, with no runtime.
 
+mod batches;
+mod bodies;
 mod commit;
 mod disk;
 mod names;
+mod presets;
+mod receiving;
 mod schemes;
 mod settings;
 mod sweep;

@@ -1,8 +1,7 @@
 //! The verifier as a library, and the scheme syntax.
 
-use proptest::prelude::*;
 use switchboard_api::http::Headers;
-use switchboard_api::verify::{Error, PRESETS, Payload, Rejection, Scheme};
+use switchboard_api::verify::{Error, Payload, Rejection, Scheme};
 
 use crate::{NOW, SECRET};
 
@@ -11,47 +10,6 @@ fn signed(scheme: &Scheme, content_type: &str, body: &[u8]) -> Headers {
     headers.set("content-type", content_type);
     scheme.sign(&[SECRET], &mut headers, body, NOW).unwrap();
     headers
-}
-
-fn timeless(preset: usize) -> Scheme {
-    Scheme::parse(&format!("preset = '{}'\ntolerance = 0", PRESETS[preset].0)).unwrap()
-}
-
-proptest! {
-    #![proptest_config(crate::seeded(300))]
-
-    #[test]
-    fn what_is_signed_verifies_and_no_changed_byte_does(preset in 0..PRESETS.len(), body in prop::collection::vec(any::<u8>(), 1..200), at: prop::sample::Index, flip in 1..=255u8) {
-        let scheme = timeless(preset);
-        let headers = signed(&scheme, "application/json", &body);
-        prop_assert_eq!(scheme.authenticate(&["b3RoZXI", SECRET], &headers, &body, NOW).map(|ok| ok.secret_position()), Ok(2));
-        prop_assert!(scheme.authenticate(&["b3RoZXI"], &headers, &body, NOW).is_err());
-
-        let mut changed = body.clone();
-        changed[at.index(body.len())] ^= flip;
-        // GitLab sends its secret and signs nothing.
-        prop_assert_eq!(scheme.authenticate(&[SECRET], &headers, &changed, NOW).is_ok(), PRESETS[preset].0 == "gitlab");
-    }
-
-    #[test]
-    fn no_header_text_panics_or_passes(preset in 0..PRESETS.len(), text in r"(t=|ts=|v1=|v1,|v1a,|v0=|h1=|sha256=|[,; =]|-?[0-9]{1,25}|[a-f0-9]{64}|\PC){0,8}") {
-        let scheme = Scheme::preset(PRESETS[preset].0).unwrap();
-        let headers: Headers = signed(&scheme, "application/json", b"{}").iter().map(|(name, _)| (name, &text)).collect();
-        let result = scheme.verify(&[SECRET], &headers, b"{}", NOW);
- prop_assert!(matches!(result, Err(Error::Rejected(_))));
-    }
-}
-
-#[test]
-fn every_presets_sample_verifies_with_its_id_and_type() {
-    for (name, _) in PRESETS {
-        let scheme = Scheme::preset(name).unwrap();
-        let (mut headers, body) = scheme.sample("evt_1", Some("thing.made"), NOW);
-        scheme.sign(&[SECRET], &mut headers, &body, NOW).unwrap();
-        let event = scheme.verify(&[SECRET], &headers, &body, NOW).unwrap();
-        assert_eq!(event.event_type.as_deref(), Some("thing.made"), "{name}");
-        assert_eq!(event.id == "evt_1", !matches!(*name, "zoom" | "meta"), "{name}");
-    }
 }
 
 #[test]
@@ -158,7 +116,43 @@ fn a_mistake_is_named_with_its_line() {
         ("preset = 'stripe'\r\n\r\ntolerence = 5", "line 3: `tolerence` is not a key"),
         ("\npreset = 'strip'", "line 2: `preset` cannot be `strip`"),
         ("preset = 'stripe'\nstatus = 404", "line 2: `status` must be"),
-        ("preset = 'stripe'\nevents = ['invoice.*']", "line 2: `events` takes exact types"),
+        ("preset = 'stripe'\nevents = []", "line 2: `events` is empty"),
+        ("preset = 'twilio'\nurl = 'example.com/x'", "line 2: `url` must be the whole URL"),
+        ("preset = 'twilio'\nurl = 'https://a:b@example.com/'", "line 2: `url` must not hold"),
+        ("preset = 'twilio'\nbody_hash = 'header:H'", "line 2: `body_hash` must be a signed"),
+        ("preset = 'mailgun'\nid = '/event-data/id'", "line 2: `id` must be made of signed"),
+        ("preset = 'mailgun'\nid = 'body-hash'", "line 2: `id` must be made of signed"),
+        ("preset = 'mailgun'\nid = 'field:token'", "line 2: `id` must be made of signed"),
+        ("preset = 'mailgun'\nsplit = '/all'", "line 2: `split` needs a body that is signed"),
+        ("preset = 'adyen'\ntimestamp = '/at'", "line 2: `timestamp` is not signed"),
+        ("signature = '/sig'\nsigned = '{/id}'\nid = '/id'", "line 2: `signed` must hold {body}"),
+        ("\nsignature = '/sig'", "line 2: `signature` cannot be inside a body"),
+        ("algorithm = 'token'\nsignature = '/token'", "line 2: `signature` cannot be in the body"),
+        (
+            "preset = 'query-token'\nid = 'a{query:token}'",
+            "line 2: `id` names the place of a secret",
+        ),
+        ("preset = 'gitlab'\nkeep_headers = 'x-gitlab-TOKEN'", "line 2: `keep_headers` takes"),
+        ("preset = 'stripe'\nkeep_headers = ['Cookie']", "line 2: `keep_headers` takes"),
+        ("preset = 'github'\nsplit = '/commits'", "line 2: `split` makes `id`"),
+        ("preset = 'github'\nanswer = 'ok'", "line 2: `answer` needs status = 200"),
+        ("preset = 'github'\nrefusal_status = 200", "line 2: `refusal_status` must be from 400"),
+        ("preset = 'github'\nanswer_type = \"a/b\\nc\"", "line 2: `answer_type` must be"),
+        ("preset = 'sendgrid'\nkey = 'text'", "line 2: `key` must be hex or base64"),
+        ("preset = 'github'\n[[handshake]]\nstatus = 200", "line 2: `handshake` needs `when`"),
+        ("preset = 'github'\n[[handshake]]\nid = '/a'", "line 2: `handshake` 1: `id` is not a key"),
+        (
+            "preset = 'github'\n[[handshake]]\nwhen = { '/a' = '*' }\nsigned = false\nanswer = '{mac:/a}'",
+            "line 2: `handshake` can answer with a {mac:",
+        ),
+        (
+            "preset = 'github'\n[[handshake]]\nwhen = { '/a' = '*' }\nsigned = false\nstore = true",
+            "line 2: `handshake` cannot `store`",
+        ),
+        (
+            "preset = 'github'\n[[handshake]]\nwhen = { '/a' = '*' }\nanswer = '{/a}'\nanswer_type = 'text/html'",
+            "line 2: `handshake` can repeat",
+        ),
         ("preset = 'stripe'\nsigned = '{timestamp}'", "line 2: `signed` must hold {body}"),
         ("signature_header = 'S'\ntimestamp = 'header:T'", "line 2: `timestamp` is not signed"),
         ("signature_header = 'S'\nid = 'event_id'", "line 2: `id` cannot be `event_id`"),

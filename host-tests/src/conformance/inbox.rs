@@ -25,7 +25,10 @@ pub(super) const CASES: &[(&str, Case)] = &[
     ("inbox: Slack's, Zoom's and Meta's handshakes", handshakes),
 ];
 
-pub(super) fn preset(target: &Target, (provider, status, timed): (&str, u16, bool)) -> Result<()> {
+pub(super) fn preset(
+    target: &Target,
+    (provider, status, window): (&str, u16, Option<i64>),
+) -> Result<()> {
     source(target, provider, "")?;
     let at = |secret, id: &str, time| {
         signer::sign(
@@ -37,20 +40,23 @@ pub(super) fn preset(target: &Target, (provider, status, timed): (&str, u16, boo
         )
     };
     let id = fresh_id();
-    let request = at(SECRET, &id, now());
+    let signed_at = now();
+    let request = at(SECRET, &id, signed_at);
     let (reply, text) = target.publishes(&request, status, "inbox").context("accepted")?;
     same(&*reply.body, "")?;
     let message = json(&text)?;
     let expected = json!({
         "schema": 1, "source": SOURCE, "event_type": EVENT_TYPE, "content_type": "application/json",
-        "event_id": if matches!(provider, "zoom" | "meta") { sha256(&request.body) } else { id.clone() },
-        "subject": match provider { "stripe" => Some("cus_1"), "github" | "gitea" => Some("acme/site"), _ => None },
-        "occurred_at": matches!(provider, "standard-webhooks" | "stripe" | "openemail" | "slack" | "paddle").then_some(OCCURRED_AT),
+        "event_id": if matches!(provider, "linear" | "zoom" | "meta") { sha256(&request.body) } else { id.clone() },
+        "subject": match provider { "stripe" => Some("cus_1"), "github" | "gitea" => Some("acme/site"), "shopify" => Some("acme.example"), _ => None },
+        "occurred_at": matches!(provider, "standard-webhooks" | "stripe" | "openemail" | "slack" | "paddle" | "shopify" | "linear" | "zoom").then_some(OCCURRED_AT),
         "payload": serde_json::from_slice::<Value>(&request.body)?,
         "message_id": message["message_id"], "receipt_id": message["receipt_id"], "received_at": message["received_at"],
     });
     same(message, expected)?;
-    target.leaves_nothing(&at(SECRET, &id, now() - 5), status).context("duplicate")?;
+    // Linear's signing time is a part of the body, by whose hash a retry is known.
+    let again = if provider == "linear" { signed_at } else { signed_at - 5 };
+    target.leaves_nothing(&at(SECRET, &id, again), status).context("duplicate")?;
 
     let mut bad = vec![
         ("wrong secret", at(OTHER_SECRET, &fresh_id(), now())),
@@ -59,14 +65,17 @@ pub(super) fn preset(target: &Target, (provider, status, timed): (&str, u16, boo
     if provider != "gitlab" {
         bad.push(("tampered", Request { body: [&request.body[..], b" "].concat(), ..request }));
     }
-    if timed {
+    if let Some(window) = window {
+        let late = at(SECRET, &fresh_id(), now() - window + 60);
+        target.publishes(&late, status, "inbox").context("a late retry")?;
         bad.extend([
-            ("too old", at(SECRET, &fresh_id(), now() - 320)),
-            ("too far ahead", at(SECRET, &fresh_id(), now() + 320)),
+            ("too old", at(SECRET, &fresh_id(), now() - window - 20)),
+            ("too far ahead", at(SECRET, &fresh_id(), now() + window + 20)),
         ]);
     }
+    let refusal = if provider == "shopify" { 401 } else { 400 };
     for (what, request) in bad {
-        same(&*target.leaves_nothing(&request, 400).context(what)?.body, "")?;
+        same(&*target.leaves_nothing(&request, refusal).context(what)?.body, "")?;
     }
     set(target, "secret", &format!("{SECRET}\n{OTHER_SECRET}\n"))?;
     target

@@ -68,13 +68,15 @@ fn published_vectors_give_their_stated_results() {
     for vector in serde_json::from_slice::<Vec<Value>>(&read("vectors.json")).unwrap() {
         let (provider, valid) = match &*text(&vector["provider"]) {
             "github-sha1" => ("github".to_owned(), false),
-            "twilio" | "sendgrid" => continue,
             other => (other.to_owned(), vector["valid"] == true),
         };
-        let discord = "signature_header = 'X-Signature-Ed25519'\nalgorithm = 'ed25519'\nkey = 'hex'\nsigned = '{header:X-Signature-Timestamp}{body}'";
-        let scheme =
-            if provider == "discord" { Scheme::parse(discord) } else { Scheme::preset(&provider) }
-                .unwrap();
+        // A vector with no `now` is about its signature alone.
+        let timeless = if vector["now"].is_null() { "tolerance = 0" } else { "" };
+        let scheme = Scheme::parse(&format!("preset = '{provider}'\n{timeless}")).unwrap();
+        let scheme = match vector["url"].as_str() {
+            Some(url) => scheme.with_url(url).unwrap(),
+            None => scheme,
+        };
         let headers: Headers = vector["headers"]
             .as_object()
             .unwrap()
@@ -90,5 +92,5 @@ fn published_vectors_give_their_stated_results() {
         }
         checked += 1;
     }
-    assert!(checked > 30, "{checked}");
+    assert!(checked > 40, "{checked}");
 }

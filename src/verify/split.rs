@@ -1,0 +1,147 @@
+//! Batches. The receiver stores one whole, with this rule, and the worker makes a message of each
+//! item.
+
+use serde::{Deserialize, Serialize};
+
+use super::payload::{Content, pointers};
+use super::place::Place;
+use super::scheme::{EventPlaces, wants};
+use super::values::Values;
+use super::{Event, Payload, Rejection, Scheme};
+use crate::json;
+
+/// The most items that one batch may have.
+pub const MAX_BATCH_ITEMS: usize = 100_000;
+/// Each item gets a copy of the kept headers, and this is the most that they may come to.
+const MAX_COPIED_BYTES: usize = 64 << 20;
+/// These bound the work for each item, whoever wrote the rule.
+const MAX_PLACES: usize = 32;
+const MAX_PLACE_BYTES: usize = 512;
+const MAX_EVENTS: usize = 256;
+
+/// Where a batch's list is, and where each item keeps its id, type, subject and time.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Written", into = "Written")]
+pub struct Split {
+    list: String,
+    places: EventPlaces,
+    events: Option<Vec<String>>,
+}
+
+/// The rule as a message file has it, in the words of a scheme.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Written {
+    list: String,
+    id: Vec<String>,
+    r#type: Vec<String>,
+    subject: Vec<String>,
+    occurred_at: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    events: Option<Vec<String>>,
+}
+
+/// The payload is not a batch within the limits.
+pub(crate) struct NotABatch;
+
+impl Split {
+    pub(super) fn of(scheme: &Scheme) -> Option<Self> {
+        let list = scheme.split.clone()?;
+        Some(Self { list, places: scheme.places.clone(), events: scheme.events.clone() })
+    }
+
+    pub(super) fn check(&self) -> Result<(), &'static str> {
+        let singles = || self.places.all().flat_map(Place::singles);
+        let events = self.events.as_deref().unwrap_or_default();
+        let lengths = self.places.all().map(|place| place.syntax().len());
+        if singles().any(|place| !place.is_in_body() || matches!(place, Place::Field(_))) {
+            Err(
+                "makes `id`, `type`, `subject` and `occurred_at` look in each item, so they cannot \
+                 name a header, the query or a form; use `keep_headers` for a header",
+            )
+        } else if singles().count() > MAX_PLACES
+            || events.len() > MAX_EVENTS
+            || lengths.chain(events.iter().map(String::len)).any(|length| length > MAX_PLACE_BYTES)
+        {
+            Err("allows 32 places and 256 `events`, of 512 bytes each")
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Each item's JSON; `None` if there is no list where the rule says.
+    pub(super) fn items<'a>(
+        &self,
+        payload: &'a Payload<'_>,
+        header_bytes: usize,
+    ) -> Result<Option<Vec<&'a str>>, Rejection> {
+        let Payload::Json(text) = payload else { return Ok(None) };
+        let limit = MAX_BATCH_ITEMS.min(MAX_COPIED_BYTES / header_bytes.max(1));
+        let mut items = Vec::new();
+        let keep = |item| {
+            if items.len() <= limit {
+                items.push(item);
+            }
+        };
+        let listed = json::at(text, &self.list).and_then(|list| json::each_item(list, keep));
+        match items.len() > limit {
+            true => Err(Rejection::TooManyItems(limit)),
+            false => Ok(listed.map(|()| items)),
+        }
+    }
+
+    /// An event for each item that is wanted. One with no id of its own gets its hash.
+    pub(crate) fn events<'a>(
+        &'a self,
+        payload: &'a Payload<'_>,
+        header_bytes: usize,
+    ) -> Result<impl Iterator<Item = Event<'a>>, NotABatch> {
+        let items = self.items(payload, header_bytes).ok().flatten().ok_or(NotABatch)?;
+        let pointers = pointers(self.places.all());
+        let event = move |item: &'a str| {
+            let content = Content::of_json(item.into(), None, &pointers)
+                .unwrap_or_else(|_| Content::unread(Payload::Json(item.into())));
+            let values = Values { request: None, body: item.as_bytes(), content: Some(&content) };
+            let id = values.first_tag(&self.places.id).or_else(|| values.get(&Place::BodyHash));
+            let event = self.places.describe(id.unwrap_or_default(), values);
+            Event { payload: content.payload, ..event }
+        };
+        let is_wanted =
+            |event: &Event<'_>| wants(self.events.as_deref(), event.event_type.as_deref());
+        Ok(items.into_iter().map(event).filter(is_wanted))
+    }
+}
+
+impl TryFrom<Written> for Split {
+    type Error = String;
+
+    fn try_from(written: Written) -> Result<Self, String> {
+        let read = |texts: &[String]| -> Result<Vec<_>, String> {
+            let place =
+                |text: &String| Place::parse(text).or(Err("`split` has a bad place".into()));
+            texts.iter().take(MAX_PLACES + 1).map(place).collect()
+        };
+        let places = EventPlaces {
+            id: read(&written.id)?,
+            event_type: read(&written.r#type)?,
+            subject: read(&written.subject)?,
+            occurred_at: read(&written.occurred_at)?,
+        };
+        let split = Self { list: written.list, places, events: written.events };
+        split.check().map(|()| split).map_err(|problem| format!("`split` {problem}"))
+    }
+}
+
+impl From<Split> for Written {
+    fn from(Split { list, places, events }: Split) -> Self {
+        let write = |places: &[Place]| places.iter().map(Place::syntax).collect();
+        Self {
+            list,
+            id: write(&places.id),
+            r#type: write(&places.event_type),
+            subject: write(&places.subject),
+            occurred_at: write(&places.occurred_at),
+            events,
+        }
+    }
+}

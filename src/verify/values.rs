@@ -1,0 +1,94 @@
+//! Finds the value at a place, in one request or in one item of a batch.
+
+use std::borrow::Cow;
+
+use sha2::{Digest, Sha256};
+
+use super::payload::Content;
+use super::place::{Condition, Piece, Place};
+use super::{Incoming, Payload, Scheme, form, tag};
+use crate::{json, pattern};
+
+/// What places are looked up in.
+#[derive(Clone, Copy)]
+pub(super) struct Values<'a> {
+    /// An item of a batch has no request around it.
+    pub(super) request: Option<(&'a Scheme, &'a Incoming<'a>)>,
+    pub(super) body: &'a [u8],
+    /// Pointers find nothing until the body has been read.
+    pub(super) content: Option<&'a Content<'a>>,
+}
+
+impl<'a> Values<'a> {
+    /// The value at the first place that has one.
+    pub(super) fn first(self, places: &[Place]) -> Option<String> {
+        let there =
+            |place: &Place| self.get(place).filter(|text| !place.is_in_body() || !text.is_empty());
+        places.iter().find_map(there)
+    }
+
+    /// The same, made fit to be an id, a type or a subject. A blank value counts as none.
+    pub(super) fn first_tag(self, places: &[Place]) -> Option<String> {
+        places.iter().find_map(|place| tag(&self.get(place)?))
+    }
+
+    pub(super) fn holds(self, condition: &Condition) -> bool {
+        match self.get(&condition.place) {
+            Some(value) => pattern::matches(&condition.pattern, &value),
+            None => condition.pattern.is_empty(),
+        }
+    }
+
+    /// A list or an object is there, but has no text.
+    pub(super) fn get(self, place: &Place) -> Option<String> {
+        match place {
+            Place::Header(name) => self.request?.1.headers.get(name).map(Cow::into_owned),
+            Place::Entry(prefix) => {
+                let signature = self.first(&self.request?.0.signature)?;
+                self.request?.0.entries(&signature, prefix).next().map(str::to_owned)
+            }
+            Place::Query(name) => form::value(self.request?.1.query.as_bytes(), name),
+            Place::Field(name) => {
+                form::is_form(self.request?.1.headers).then(|| form::value(self.body, name))?
+            }
+            Place::Pointer(pointer) => self.content?.at(pointer).map(str::to_owned),
+            Place::BodyHash => Some(hex::encode(Sha256::digest(self.body))),
+            Place::HashWithout(left_out) => {
+                let mut hash = Sha256::new();
+                json::each_member(self.json()?, |name, value| {
+                    if name != left_out {
+                        // JSON never holds a NUL, so this cannot be cut in another place.
+                        hash.update([&json::to_string(name), value, "\0"].concat());
+                    }
+                })?;
+                Some(hex::encode(hash.finalize()))
+            }
+            Place::KeyBeside(known) => {
+                let mut other = None;
+                json::each_member(self.json()?, |name, _| {
+                    if other.is_none() && name != known {
+                        other = Some(name.to_owned());
+                    }
+                })?;
+                other
+            }
+            Place::Arrival => Some(self.request?.1.now.as_nanosecond().to_string()),
+            Place::Joined(pieces) => pieces.iter().map(|piece| self.piece(piece)).collect(),
+        }
+    }
+
+    fn piece(self, piece: &Piece) -> Option<String> {
+        match piece {
+            Piece::Text(text) => Some(text.clone()),
+            Piece::Value(place) => tag(&self.get(place)?),
+            Piece::Only(condition) => self.holds(condition).then(String::new),
+        }
+    }
+
+    fn json(self) -> Option<&'a str> {
+        match &self.content?.payload {
+            Payload::Json(text) => Some(text),
+            Payload::Bytes(_) => None,
+        }
+    }
+}
