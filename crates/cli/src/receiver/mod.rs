@@ -1,5 +1,9 @@
 //! The commands that need only the state directory.
 
+mod add;
+mod capture;
+mod presets;
+mod saved;
 pub mod send;
 pub mod serve;
 pub mod source;
@@ -7,10 +11,10 @@ pub mod verify;
 
 use anyhow::{Context, Result, anyhow};
 use switchboard_api::config::{Secrets, Settings};
-use switchboard_api::inbox::{Source, SourceName};
+use switchboard_api::inbox::Source;
 use switchboard_api::previews;
 use switchboard_api::store::SOURCES;
-use switchboard_api::verify::{Handshake, Scheme};
+use switchboard_api::verify::Scheme;
 use switchboard_worker::StateDir;
 
 /// A way in: `/webhook`, which commands call `previews`, or a source.
@@ -25,16 +29,14 @@ impl Route {
     pub fn load(dir: &StateDir, name: &str) -> Result<Self> {
         let (settings, source) = (Settings::from_env(), find(dir, name)?);
         let (path, secrets) = match &source {
-            Some(source) => (path(&source.name), source.secrets(dir, &settings)?),
+            Some(source) => (source.name.url_path(), source.secrets(dir, &settings)?),
             None => ("/webhook".into(), previews::secrets(dir, &settings)?),
         };
-        if let Some(meta) =
-            source.as_ref().filter(|source| source.scheme.handshake() == Some(Handshake::Meta))
-        {
-            meta.verify_tokens(dir)?;
+        if let Some(source) = source.as_ref().filter(|source| source.scheme.needs_verify_token()) {
+            source.verify_tokens(dir)?;
         }
         let (scheme, _) = scheme_and_secret_file(source)?;
-        scheme.check_secrets(&secrets.values).map_err(|error| error.in_file(&secrets.place))?;
+        scheme.check_secrets(&secrets.values).map_err(|error| secrets.locate(error))?;
         Ok(Self { path, scheme, secrets })
     }
 }
@@ -55,10 +57,6 @@ fn scheme_and_secret_file(source: Option<Source>) -> Result<(Scheme, String)> {
         Some(source) => (source.scheme, source.name.secret_file()),
         None => (Scheme::preset("github")?, previews::SECRET_FILE.into()),
     })
-}
-
-fn path(name: &SourceName) -> String {
-    format!("/webhooks/{}", &**name)
 }
 
 /// The name of each file in `sources/`, usable or not.

@@ -1,26 +1,26 @@
-//! `source add`, `list`, `rotate` and `remove`. Each takes effect while the server runs.
-
-use std::path::PathBuf;
+//! `source` and its commands. Each takes effect while the server runs.
 
 use anyhow::{Context, Result, ensure};
-use clap::builder::PossibleValuesParser;
 use serde::Serialize;
 use serde_json::json;
-use switchboard_api::config::{MAX_FILE_BYTES, Secrets, read_text};
+use switchboard_api::config::{Secrets, read_text};
 use switchboard_api::inbox::SourceName;
-use switchboard_api::store::{SOURCES, if_exists};
-use switchboard_api::verify::{Handshake, PRESETS, Scheme};
-use switchboard_worker::{StateDir, random_bytes};
+use switchboard_api::store::if_exists;
+use switchboard_worker::StateDir;
 
-use super::Route;
-use crate::input;
+use super::add::{self, take_secrets, write};
+use super::{Route, capture, presets};
 use crate::output::{Output, or_dash};
 use crate::place::Place;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Add a source; its secret is read from standard input, or generated if we may choose it
-    Add(Add),
+    Add(add::Args),
+    /// List the providers that have a preset, or say how to set one up
+    Presets(presets::Args),
+    /// Keep the next 20 requests that a source refuses, for an hour, and explain each
+    Capture(capture::Args),
     /// List the sources, and say what is wrong with any
     List,
     /// Add a second secret, as `add` takes one; both work until you run it with --finish
@@ -38,26 +38,17 @@ pub enum Command {
     },
 }
 
-#[derive(clap::Args)]
-pub struct Add {
-    /// The last part of its URL: 1 to 64 of a-z, 0-9, _ and -
-    name: SourceName,
-    /// The provider
-    #[arg(long, ignore_case = true, required_unless_present = "scheme", value_parser = PossibleValuesParser::new(PRESETS.iter().map(|(name, _)| name)))]
-    preset: Option<String>,
-    /// A file that describes a provider with no preset
-    #[arg(long, value_name = "FILE", conflicts_with = "preset")]
-    scheme: Option<PathBuf>,
-}
-
 impl Command {
     pub fn run(self, place: &Place, out: Output) -> Result<()> {
-        let dir = place.state_dir()?;
         match self {
-            Self::Add(add) => add.run(&dir, out),
-            Self::List => list(&dir, out),
-            Self::Rotate { name, finish } => rotate(&dir, &name, finish, out),
+            Self::Add(add) => add.run(&place.state_dir()?, out),
+            Self::Presets(presets) => presets.run(out),
+            Self::Capture(capture) => capture.run(&place.state_dir()?, out),
+            Self::List => list(&place.state_dir()?, out),
+            Self::Rotate { name, finish } => rotate(&place.state_dir()?, &name, finish, out),
             Self::Remove { name } => {
+                let dir = place.state_dir()?;
+                capture::clear(&dir, &name)?;
                 let mut removed = false;
                 for file in [name.scheme_file(), name.secret_file(), name.token_file()] {
                     removed |= if_exists(dir.remove(&file))
@@ -70,47 +61,6 @@ impl Command {
                 })
             }
         }
-    }
-}
-
-impl Add {
-    fn run(self, dir: &StateDir, out: Output) -> Result<()> {
-        let name = &self.name;
-        ensure!(
-            read_text(dir, &name.scheme_file()) == Ok(None),
-            "the source `{0}` exists; to add a secret, run `switchboard source rotate {0}`",
-            &**name
-        );
-        let text = match &self.scheme {
-            Some(file) => input::text(Some(file), MAX_FILE_BYTES)?,
-            None => format!("preset = {}\n", json!(self.preset.as_deref().map(str::to_lowercase))),
-        };
-        let place =
-            self.scheme.as_ref().map_or(name.scheme_file(), |file| file.display().to_string());
-        let scheme = Scheme::parse(&text).map_err(|error| error.in_file(&place))?;
-        let (secrets, generated) = take_secrets(&scheme)?;
-        let token = (scheme.handshake() == Some(Handshake::Meta))
-            .then(|| uuid::Uuid::new_v4().simple().to_string());
-
-        // The scheme goes last: with it the source exists, and it must not exist without its secret.
-        dir.create_dir(SOURCES).context("cannot make sources/")?;
-        write(dir, &name.secret_file(), &secrets)?;
-        token.iter().try_for_each(|token| write(dir, &name.token_file(), token))?;
-        write(dir, &name.scheme_file(), &text)?;
-
-        let path = super::path(name);
-        out.record(
-            &json!({ "name": name, "path": path, "secret": generated, "verify_token": token }),
-            || {
-                let mut lines = vec![
-                    format!("Added {}. Give the provider:", &**name),
-                    format!("  URL            https://YOUR-HOST{path}"),
-                ];
-                lines.extend(generated.iter().map(|secret| format!("  Secret         {secret}")));
-                lines.extend(token.iter().map(|token| format!("  Verify token   {token}")));
-                lines
-            },
-        )
     }
 }
 
@@ -173,29 +123,4 @@ fn rotate(dir: &StateDir, name: &str, finish: bool, out: Output) -> Result<()> {
         }));
         lines
     })
-}
-
-/// The lines for a secret file, and the secret again if it was generated and so must be shown.
-fn take_secrets(scheme: &Scheme) -> Result<(String, Option<String>)> {
-    let generated = scheme.generate_secret(&random_bytes());
-    let given = input::secret(if generated.is_some() {
-        "Paste the secret, or press Enter for a new one:"
-    } else {
-        "Paste the provider's secret:"
-    })?;
-    if given.is_empty() {
-        let secret =
-            generated.context("this provider chooses the secret: give it on standard input")?;
-        return Ok((secret.clone(), Some(secret)));
-    }
-    let values =
-        Secrets::parse("standard input (where a line that starts with # is a comment)", &given)?
-            .values;
-    scheme.check_secrets(&values)?;
-    Ok((values.join("\n"), None))
-}
-
-fn write(dir: &StateDir, path: &str, text: &str) -> Result<()> {
-    dir.write(path, &format!("{}\n", text.trim_end()))
-        .with_context(|| format!("cannot write {path}"))
 }

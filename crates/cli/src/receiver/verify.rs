@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, bail};
 use serde_json::json;
-use switchboard_api::Timestamp;
-use switchboard_api::http::Headers;
-use switchboard_api::verify::{Error, Rejection, parse_time};
+use switchboard_api::config::{DEFAULT_MAX_BODY_BYTES, Settings};
+use switchboard_api::verify::{Error, Incoming, Rejection, parse_time};
+use switchboard_api::{Timestamp, capture};
 
 use super::Route;
+use super::saved::SavedRequest;
 use crate::input;
 use crate::output::{self, Output, or_dash};
 use crate::place::Place;
@@ -20,95 +21,91 @@ pub struct Args {
     /// The source that it was sent to; previews is /webhook
     #[arg(long, value_name = "NAME")]
     source: String,
-    /// When it arrived, in RFC 3339 or Unix seconds [default: now]
+    /// When it arrived, in RFC 3339 or Unix seconds [default: when it was captured, or now]
     #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_time(text).ok_or("neither RFC 3339 nor Unix seconds"))]
     at: Option<Timestamp>,
 }
 
 impl Args {
     pub fn run(self, place: &Place, out: Output) -> Result<()> {
-        let Route { scheme, secrets, .. } = Route::load(&place.state_dir()?, &self.source)?;
-        let capture = input::bytes(self.file.as_deref(), 256 << 20)?;
-        let (headers, body) = parse(&capture)?;
-        let checked = scheme.authenticate(
-            &secrets.values,
-            &headers,
-            body,
-            self.at.unwrap_or_else(Timestamp::now),
-        );
-        let error = match checked
-            .and_then(|verified| Ok((verified.secret_position(), verified.event()?)))
-        {
-            Ok((position, event)) => {
-                let record = json!({ "valid": true, "secret": position, "event_id": event.id, "event_type": event.event_type });
-                return out.record(&record, || {
+        let route = Route::load(&place.state_dir()?, &self.source)?;
+        let request = SavedRequest::parse(&input::bytes(self.file.as_deref(), 256 << 20)?)?;
+        if let Some(changed) = request.headers.get(capture::CHANGED) {
+            output::note(format!("This is not quite the request that came: {changed}."));
+        }
+        match check(&route, &request, self.at) {
+            Ok(Valid { position, event_id, event_type }) => {
+                let record = json!({ "valid": true, "secret": position, "event_id": event_id, "event_type": event_type });
+                out.record(&record, || {
+                    let event_type = or_dash(event_type);
                     vec![format!(
-                        "Valid under secret {position}: event {}, type {}.",
-                        event.id,
-                        or_dash(event.event_type.as_ref())
+                        "Valid under secret {position}: event {event_id}, type {event_type}."
                     )]
-                });
+                })
             }
-            Err(error) => error,
-        };
-        let advice = match &error {
-            Error::Rejected(Rejection::NoMatch | Rejection::Malformed(..)) => {
-                scheme.explain(&secrets.values, &headers, body)
+            Err(reason) => {
+                let record = json!({ "valid": false, "reason": reason });
+                out.record(&record, || vec![format!("Invalid: {reason}.")])?;
+                bail!("the request does not verify")
             }
-            Error::Rejected(Rejection::Skew { .. }) => Some(
-                "the signature itself is right; for an old capture, say when it arrived with --at"
-                    .into(),
-            ),
-            _ => None,
-        };
-        let advice = advice.or((error == Rejection::NoMatch.into()).then(|| {
-            format!(
-                "{} tried from {}; either the provider has another, or the body was changed",
-                secrets.values.len(),
-                secrets.place
-            )
-        }));
-        let reason = advice.map_or(error.to_string(), |advice| format!("{error}: {advice}"));
-        out.record(&json!({ "valid": false, "reason": reason }), || {
-            vec![format!("Invalid: {reason}.")]
-        })?;
-        bail!("the request does not verify")
+        }
     }
 }
 
-fn parse(capture: &[u8]) -> Result<(Headers, &[u8])> {
-    let mut text =
-        capture.strip_prefix("\u{feff}".as_bytes()).unwrap_or(capture).trim_ascii_start();
-    if text.get(..5).is_some_and(|start| start.eq_ignore_ascii_case(b"POST ")) {
-        text = text.splitn(2, |&byte| byte == b'\n').nth(1).unwrap_or_default();
-    }
-    let layout = "a capture is UTF-8: `Name: value` lines, an empty line, then the body";
-    let mut fields = [httparse::EMPTY_HEADER; 200];
-    let parsed =
-        httparse::parse_headers(text, &mut fields).map_err(|error| anyhow!("{error}; {layout}"))?;
-    let httparse::Status::Complete((start, fields)) = parsed else {
-        bail!("the headers never end; {layout}")
-    };
-    let headers: Headers = fields.iter().map(|field| (field.name, field.value)).collect();
+/// Why a captured request does not verify, and what may mend that. `None` if it does.
+pub fn refusal(route: &Route, request: &SavedRequest) -> Option<String> {
+    check(route, request, None).err()
+}
 
-    let mut body = &text[start..];
-    if let Some(length) = headers.get("content-length") {
-        let length: usize = length.parse().context("Content-Length is not a number")?;
-        match body.split_at_checked(length) {
-            Some((declared, extra)) if extra.trim_ascii().is_empty() => {
-                if !extra.is_empty() {
-                    output::note("Ignoring a trailing newline that Content-Length does not cover.");
-                }
-                body = declared;
-            }
-            _ => output::note(format!(
-                "Content-Length is {length}, but the captured body is {} bytes.",
-                body.len()
-            )),
-        }
+struct Valid {
+    position: usize,
+    event_id: String,
+    event_type: Option<String>,
+}
+
+fn check(route: &Route, request: &SavedRequest, at: Option<Timestamp>) -> Result<Valid, String> {
+    let Route { scheme, secrets, .. } = route;
+    let arrival = at.or(request.received_at());
+    let incoming = Incoming {
+        query: request.query.as_deref().unwrap_or(scheme.url_query()),
+        max_body_bytes: Settings::from_env().max_body_bytes().unwrap_or(DEFAULT_MAX_BODY_BYTES),
+        ..Incoming::post(&request.headers, &request.body, arrival.unwrap_or_else(Timestamp::now))
+    };
+    let checked = scheme.authenticate_request(&secrets.values, incoming).and_then(|verified| {
+        let position = verified.secret_position();
+        let event = verified.event()?;
+        Ok(Valid { position, event_id: event.id, event_type: event.event_type })
+    });
+    checked.map_err(|error| match advice(route, incoming, &error, arrival.is_some()) {
+        Some(advice) => format!("{error}: {advice}"),
+        None => error.to_string(),
+    })
+}
+
+fn advice(
+    route: &Route,
+    request: Incoming<'_>,
+    error: &Error,
+    knows_arrival: bool,
+) -> Option<String> {
+    let Route { scheme, secrets, .. } = route;
+    let Error::Rejected(rejection) = error else { return None };
+    match rejection {
+        Rejection::NoMatch => scheme.explain_request(&secrets.values, request).or_else(|| {
+            let (count, place) = (secrets.values.len(), &secrets.place);
+            let url = scheme.url().filter(|_| scheme.signs_url());
+            let url = url.map(|url| format!(", or it calls a URL other than {url}")).unwrap_or_default();
+            Some(format!(
+                "{count} tried from {place}; either the provider has another, or the body was changed{url}"
+            ))
+        }),
+        Rejection::Malformed(..) => scheme.explain_request(&secrets.values, request),
+        Rejection::Skew { .. } if knows_arrival => Some(
+            "the signature itself is right; check this machine's clock, or raise `tolerance` if this is a retry".into(),
+        ),
+        Rejection::Skew { .. } => Some(
+            "the signature itself is right; for an old capture, say when it arrived with --at".into(),
+        ),
+        _ => None,
     }
-    let chunked =
-        headers.get("transfer-encoding").is_some() && body.trim_ascii_end().ends_with(b"\n0");
-    ensure!(!chunked, "the body is still chunked; capture it decoded");
-    Ok((headers, body))
 }
