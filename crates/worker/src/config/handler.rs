@@ -1,0 +1,102 @@
+//! One `[[handler]]`, checked.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+use switchboard_api::config::Secrets;
+use switchboard_api::verify::Scheme;
+use url::Url;
+
+use super::condition::Condition;
+use crate::error::Result;
+use crate::rate::Rate;
+use crate::send::{Header, check_secrets, parse_headers};
+use crate::system::read_text;
+
+/// One `[[handler]]`. `docs/worker.md` describes each key.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the fields are the file's keys, which are documented once")]
+pub struct HandlerConfig {
+    pub name: String,
+    pub source: String,
+    pub events: Option<Vec<String>>,
+    pub subjects: Option<Vec<String>>,
+    /// The `where` key.
+    pub conditions: Vec<Condition>,
+    pub action: Action,
+    pub body: Body,
+    pub tries: usize,
+    pub backoff: Vec<Duration>,
+    pub give_up_on: Vec<u16>,
+    pub timeout: Duration,
+    pub concurrency: usize,
+    pub rate: Option<Rate>,
+    pub ordered: bool,
+}
+
+/// What a handler does with a message.
+#[derive(Debug, Clone)]
+pub enum Action {
+    /// Runs a program with its arguments.
+    Command(Vec<String>),
+    /// Posts it.
+    Url(Box<UrlConfig>),
+    /// Calls the [`Handler`](crate::Handler) registered under the handler's name.
+    Rust,
+}
+
+/// Where a handler posts, and how it signs.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct UrlConfig {
+    /// Where to.
+    pub url: Url,
+    /// Holds its secrets; `None` if it is unsigned.
+    pub secret_file: Option<PathBuf>,
+    /// The preset that it signs as, in place of Standard Webhooks.
+    pub sign_as: Option<String>,
+    /// The headers that are written in the configuration.
+    pub headers: Vec<Header>,
+    /// Holds more of them.
+    pub headers_file: Option<PathBuf>,
+}
+
+/// What a command or a URL is given.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Body {
+    /// The message file, or the job.
+    Message,
+    /// Only what the provider sent.
+    Payload,
+}
+
+impl HandlerConfig {
+    /// The secrets that sign its requests, read afresh; none if it is unsigned or not a URL.
+    pub fn secrets(&self) -> Result<Vec<String>> {
+        let Action::Url(post) = &self.action else { return Ok(Vec::new()) };
+        let Some(file) = &post.secret_file else { return Ok(Vec::new()) };
+        let place = file.display().to_string();
+        let secrets = Secrets::parse(&place, &read_text(file)?)?.values;
+        let checked = match &post.sign_as {
+            Some(preset) => Scheme::preset(preset)?.check_secrets(&secrets),
+            None => check_secrets(&secrets),
+        };
+        checked.map_err(|error| error.in_file(&place))?;
+        Ok(secrets)
+    }
+
+    /// Its own headers, with those in its file read afresh.
+    pub fn headers(&self) -> Result<Vec<Header>> {
+        let Action::Url(post) = &self.action else { return Ok(Vec::new()) };
+        let mut headers = post.headers.clone();
+        if let Some(file) = &post.headers_file {
+            let place = file.display().to_string();
+            headers
+                .extend(parse_headers(&read_text(file)?).map_err(|error| error.in_file(&place))?);
+        }
+        Ok(headers)
+    }
+}

@@ -1,0 +1,212 @@
+//! One `[[handler]]` as it is written, and the rules that span its keys.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Deserialize;
+use switchboard_api::inbox::SourceName;
+use switchboard_api::pattern;
+use switchboard_api::previews::{self, Intent};
+use switchboard_api::verify::Scheme;
+
+use super::condition::Condition;
+use super::handler::{Action, Body, HandlerConfig, UrlConfig};
+use super::values::{Patterns, command, count, positive, waits};
+use crate::rate::Rate;
+use crate::send::{check_header, parse_url};
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct HandlerTable {
+    name: String,
+    source: String,
+    events: Option<Vec<String>>,
+    subjects: Option<Vec<String>>,
+    r#where: BTreeMap<String, Patterns>,
+    #[serde(deserialize_with = "command")]
+    command: Vec<String>,
+    url: Option<String>,
+    rust: bool,
+    body: Option<Body>,
+    sign_as: Option<String>,
+    secret_file: Option<PathBuf>,
+    unsigned: bool,
+    headers: BTreeMap<String, String>,
+    headers_file: Option<PathBuf>,
+    #[serde(deserialize_with = "count")]
+    tries: usize,
+    #[serde(deserialize_with = "waits")]
+    backoff: Vec<Duration>,
+    give_up_on: Vec<u16>,
+    #[serde(deserialize_with = "positive")]
+    timeout: Duration,
+    #[serde(deserialize_with = "count")]
+    concurrency: usize,
+    rate: Option<Rate>,
+    ordered: bool,
+}
+
+impl Default for HandlerTable {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            source: String::new(),
+            events: None,
+            subjects: None,
+            r#where: BTreeMap::new(),
+            command: Vec::new(),
+            url: None,
+            rust: false,
+            body: None,
+            sign_as: None,
+            secret_file: None,
+            unsigned: false,
+            headers: BTreeMap::new(),
+            headers_file: None,
+            tries: 5,
+            backoff: [10, 60, 300, 1800].map(Duration::from_secs).into(),
+            give_up_on: Vec::new(),
+            timeout: Duration::from_secs(30),
+            concurrency: 8,
+            rate: None,
+            ordered: false,
+        }
+    }
+}
+
+impl HandlerTable {
+    /// Relative paths start at `base`.
+    pub(super) fn check(self, base: &Path) -> Result<HandlerConfig, String> {
+        if !SourceName::is_well_formed(&self.name) {
+            return Err("a handler needs a `name`, 1 to 64 of a-z, 0-9, _ and -".into());
+        }
+        let problem = |why: String| format!("handler `{}`: {why}", self.name);
+        self.check_filter().map_err(problem)?;
+        self.check_retries().map_err(problem)?;
+        let action = self.action(base).map_err(problem)?;
+        let conditions = (self.r#where.iter())
+            .map(|(pointer, Patterns(patterns))| Condition::new(pointer.clone(), patterns.clone()))
+            .collect::<Result<_, _>>()
+            .map_err(|why| problem(format!("`where`: {why}")))?;
+
+        let is_previews = self.is_previews();
+        let mut subjects = self.subjects;
+        if is_previews {
+            // A pull request's subject is in lower case, however its repository is written.
+            subjects.iter_mut().flatten().for_each(|subject| subject.make_ascii_lowercase());
+        }
+        Ok(HandlerConfig {
+            name: self.name,
+            source: self.source,
+            events: self.events,
+            subjects,
+            conditions,
+            action,
+            body: self.body.unwrap_or(if self.sign_as.is_some() {
+                Body::Payload
+            } else {
+                Body::Message
+            }),
+            tries: self.tries,
+            backoff: self.backoff,
+            give_up_on: self.give_up_on,
+            timeout: self.timeout,
+            concurrency: self.concurrency,
+            rate: self.rate,
+            ordered: self.ordered || is_previews,
+        })
+    }
+
+    fn is_previews(&self) -> bool {
+        self.source == previews::SOURCE
+    }
+
+    fn check_filter(&self) -> Result<(), String> {
+        if !self.is_previews() {
+            self.source.parse::<SourceName>().map_err(|why| format!("`source`: {why}"))?;
+        }
+        for (key, patterns) in [("events", &self.events), ("subjects", &self.subjects)] {
+            if patterns
+                .as_ref()
+                .is_some_and(|all| all.is_empty() || all.iter().any(String::is_empty))
+            {
+                return Err(format!(
+                    "`{key}` lists patterns that are not empty; leave it out for all"
+                ));
+            }
+        }
+        let fits_a_job = |event: &String| {
+            [Intent::Deploy, Intent::Teardown]
+                .iter()
+                .any(|intent| pattern::matches(event, intent.as_str()))
+        };
+        if self.is_previews() && !self.events.iter().flatten().all(fits_a_job) {
+            return Err("for previews, the types in `events` are deploy and teardown".into());
+        }
+        Ok(())
+    }
+
+    fn check_retries(&self) -> Result<(), String> {
+        if self.backoff.is_empty() && self.tries > 1 {
+            return Err("`backoff` needs at least one wait".into());
+        }
+        let (failures, rule) = match &self.url {
+            Some(_) => (300..600, "statuses from 300 to 599"),
+            None => (1..256, "exit codes from 1 to 255"),
+        };
+        match self.give_up_on.iter().all(|code| failures.contains(code)) {
+            true => Ok(()),
+            false => Err(format!("`give_up_on` lists {rule}")),
+        }
+    }
+
+    fn action(&self, base: &Path) -> Result<Action, String> {
+        let url_keys = [
+            ("secret_file", self.secret_file.is_some()),
+            ("unsigned", self.unsigned),
+            ("sign_as", self.sign_as.is_some()),
+            ("headers", !self.headers.is_empty()),
+            ("headers_file", self.headers_file.is_some()),
+        ];
+        let stray = url_keys.iter().find(|(_, is_given)| *is_given && self.url.is_none());
+        match (!self.command.is_empty(), &self.url, self.rust, stray) {
+            (_, _, _, Some((key, _))) => Err(format!("`{key}` goes with `url`")),
+            (true, None, false, _) => Ok(Action::Command(self.command.clone())),
+            (false, Some(url), false, _) => {
+                self.url_config(url, base).map(|post| Action::Url(post.into()))
+            }
+            (false, None, true, _) if self.body.is_some() || !self.give_up_on.is_empty() => {
+                Err("`body` and `give_up_on` go with `command` or `url`".into())
+            }
+            (false, None, true, _) => Ok(Action::Rust),
+            _ => Err("give exactly one of `command`, `url` and `rust = true`".into()),
+        }
+    }
+
+    fn url_config(&self, url: &str, base: &Path) -> Result<UrlConfig, String> {
+        let sign_as = self.sign_as.as_ref().map(|preset| preset.trim().to_lowercase());
+        if let Some(preset) = &sign_as {
+            let can_sign = Scheme::preset(preset).and_then(|scheme| scheme.can_sign());
+            can_sign.map_err(|error| format!("`sign_as`: {}", error.problem))?;
+            if self.secret_file.is_none() {
+                return Err("`sign_as` needs a `secret_file`".into());
+            } else if self.body == Some(Body::Message) {
+                return Err("`sign_as` sends the payload alone: leave `body` out".into());
+            } else if self.is_previews() {
+                return Err("`sign_as` sends a provider's payload, and previews keeps only a job: use a source with the github preset".into());
+            }
+        }
+        if self.secret_file.is_some() == self.unsigned {
+            return Err("a URL needs either `secret_file` or `unsigned = true`".into());
+        }
+        self.headers.iter().try_for_each(|(name, value)| check_header(name, value))?;
+        Ok(UrlConfig {
+            url: parse_url(url).map_err(|why| format!("`url` {why}"))?,
+            secret_file: self.secret_file.as_ref().map(|file| base.join(file)),
+            sign_as,
+            headers: self.headers.clone().into_iter().collect(),
+            headers_file: self.headers_file.as_ref().map(|file| base.join(file)),
+        })
+    }
+}

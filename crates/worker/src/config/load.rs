@@ -1,0 +1,225 @@
+//! The whole configuration, and how it is read.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use switchboard_api::config::{ConfigError, Settings};
+use switchboard_api::previews;
+use switchboard_ledger::{Access, Database, Ledger, Options};
+use toml::Spanned;
+
+use super::file::{DEFAULT_STATE_DIR, File};
+use super::handler::{Action, HandlerConfig};
+use super::handler_table::HandlerTable;
+use super::sections::{LifecycleConfig, OutboxConfig};
+use super::trust;
+use crate::error::{Error, Result};
+use crate::send::{Client, command};
+use crate::system::read_text;
+
+/// The worker's configuration, checked, with every path absolute.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Config {
+    /// The file that it came from.
+    pub path: PathBuf,
+    /// The receiver's directory.
+    pub state_dir: PathBuf,
+    /// Where the ledger is.
+    pub database: Database,
+    /// Holds the key that encrypts endpoint secrets.
+    pub key_file: PathBuf,
+    /// Certificates to trust beside the system's.
+    pub ca_file: Option<PathBuf>,
+    /// How long finished messages are kept.
+    pub retention: Duration,
+    /// How long a dead worker's handlers wait to be run by another.
+    pub lease: Duration,
+    /// How long running work gets to finish at shutdown.
+    pub shutdown_grace: Duration,
+    /// Each `[[handler]]`.
+    pub handlers: Vec<HandlerConfig>,
+    /// `[outbox]`.
+    pub outbox: OutboxConfig,
+    /// `[lifecycle]`.
+    pub lifecycle: Option<LifecycleConfig>,
+    /// The receiver's rules, which the worker applies again.
+    pub settings: Settings,
+}
+
+impl Config {
+    /// The usual name of the file.
+    pub const FILE: &str = "switchboard.toml";
+    /// The variable that overrides `database`.
+    pub const DATABASE_URL: &str = "SWITCHBOARD_DATABASE_URL";
+
+    /// Reads the file, and this process's environment.
+    pub fn load(path: &Path) -> Result<Self> {
+        let config = Self::parse(&read_text(path)?, path)?.with_environment()?;
+        config.settings.check()?;
+        Ok(config)
+    }
+
+    /// The same with no handlers, for whatever does not use them and so must outlast a mistake in one.
+    pub fn load_without_handlers(path: &Path) -> Result<Self> {
+        let text = read_text(path)?;
+        Self::from_file(from_toml::<File<IgnoredAny>>(&text, path)?, &text, path)?
+            .with_environment()
+    }
+
+    /// Only `state_dir`, so that no other mistake can stop the receiver.
+    pub fn load_state_dir(path: &Path) -> Result<PathBuf> {
+        #[derive(Deserialize)]
+        struct Only {
+            state_dir: Option<PathBuf>,
+        }
+
+        let written = match path.exists() {
+            true => from_toml::<Only>(&read_text(path)?, path)?.state_dir,
+            false => None,
+        };
+        Ok(path.with_file_name("").join(written.unwrap_or(DEFAULT_STATE_DIR.into())))
+    }
+
+    /// Reads `text` as if it were the file at `path`, with no regard to the environment.
+    pub fn parse(text: &str, path: &Path) -> Result<Self> {
+        let mut file: File<Vec<Spanned<HandlerTable>>> = from_toml(text, path)?;
+        let tables = std::mem::take(&mut file.handler);
+        let mut config = Self::from_file(file, text, path)?;
+        for table in tables {
+            let start = table.span().start;
+            let problem = |why: String| located(text, path, start, &why);
+            let handler = table.into_inner().check(config.directory()).map_err(problem)?;
+            if config.handlers.iter().any(|earlier| earlier.name == handler.name) {
+                return Err(problem(format!("two handlers are called `{}`", handler.name)));
+            }
+            config.handlers.push(handler);
+        }
+        Ok(config)
+    }
+
+    fn from_file<Handlers>(file: File<Handlers>, text: &str, path: &Path) -> Result<Self> {
+        let absolute = absolute(path)?;
+        let base = absolute.parent().unwrap_or(&absolute);
+        let database = parse_database(file.database.get_ref(), base)
+            .map_err(|why| located(text, path, file.database.span().start, &why))?;
+        Ok(Self {
+            state_dir: base.join(file.state_dir),
+            database,
+            key_file: base.join(file.key_file),
+            ca_file: file.ca_file.map(|file| base.join(file)),
+            retention: file.retention,
+            lease: file.lease,
+            shutdown_grace: file.shutdown_grace,
+            handlers: Vec::new(),
+            outbox: file.outbox,
+            lifecycle: file.lifecycle,
+            settings: Settings::default(),
+            path: absolute,
+        })
+    }
+
+    fn with_environment(mut self) -> Result<Self> {
+        self.settings = Settings::from_env();
+        if let Some(dir) = self.settings.get(Settings::STATE_DIR) {
+            self.state_dir = absolute(Path::new(dir))?;
+        }
+        if let Some(url) =
+            std::env::var(Self::DATABASE_URL).ok().filter(|url| !url.trim().is_empty())
+        {
+            let database = parse_database(url.trim(), self.directory());
+            self.database = database.map_err(|why| ConfigError::new(Self::DATABASE_URL, why))?;
+        }
+        Ok(self)
+    }
+
+    /// Where relative paths start, and where commands run.
+    pub fn directory(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    /// The path of a command's program, or its bare name if it is looked up on `PATH`.
+    pub fn program(&self, name: &str) -> PathBuf {
+        command::program(self.directory(), name)
+    }
+
+    /// Whether `queue/` is ours to take from.
+    pub fn handles_previews(&self) -> bool {
+        self.handlers.iter().any(|handler| handler.source == previews::SOURCE)
+    }
+
+    /// How to open its ledger.
+    pub fn ledger_options(&self, access: Access) -> Options {
+        Options {
+            database: self.database.clone(),
+            access,
+            idempotency_window: self.outbox.idempotency_window,
+            lease: self.lease.min(self.outbox.lease),
+        }
+    }
+
+    /// Opens its ledger, after [`check_trust`](Self::check_trust).
+    pub async fn open_ledger(&self, access: Access) -> Result<Ledger> {
+        self.check_trust()?;
+        Ok(Ledger::open(self.ledger_options(access)).await?)
+    }
+
+    /// Refuses anything trusted that the component could read or replace.
+    pub fn check_trust(&self) -> Result<()> {
+        let mut trusted = vec![self.path.clone(), self.key_file.clone()];
+        trusted.extend(self.ca_file.clone());
+        if let Database::Sqlite(file) = &self.database {
+            trusted.push(file.clone());
+        }
+        if let Some(hook) = &self.lifecycle {
+            trusted.extend(trust::paths_in(&hook.command, self.directory()));
+        }
+        for handler in &self.handlers {
+            match &handler.action {
+                Action::Command(command) => {
+                    trusted.extend(trust::paths_in(command, self.directory()))
+                }
+                Action::Url(post) => {
+                    trusted.extend(post.secret_file.iter().chain(&post.headers_file).cloned())
+                }
+                Action::Rust => {}
+            }
+        }
+        trust::check(&self.state_dir, &trusted)
+    }
+
+    /// Fails if no HTTPS request could succeed: `ca_file` is bad, or there is no certificate at all.
+    pub fn check_https(&self) -> Result<()> {
+        Client::trusting(self.ca_file.as_deref())?.check_https()
+    }
+}
+
+/// Reads a `database` value. A relative path to a SQLite file starts at `base`.
+pub fn parse_database(url: &str, base: &Path) -> Result<Database, String> {
+    let (scheme, rest) = url.split_once(':').unwrap_or_default();
+    let rest = rest.strip_prefix("//").unwrap_or(rest);
+    match scheme {
+        "sqlite" if !rest.is_empty() && !rest.contains('?') && rest != ":memory:" => {
+            Ok(Database::Sqlite(base.join(rest)))
+        }
+        "postgres" | "postgresql" => Ok(Database::Postgres(url.into())),
+        _ => Err("the database must be sqlite://FILE or postgres://USER@HOST/NAME".into()),
+    }
+}
+
+fn absolute(path: &Path) -> Result<PathBuf> {
+    std::path::absolute(path).map_err(|error| Error::File(path.display().to_string(), error))
+}
+
+fn from_toml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
+    // Only the message: the full error quotes the line, which may hold a password.
+    toml::from_str(text).map_err(|error| {
+        located(text, path, error.span().map_or(0, |span| span.start), error.message())
+    })
+}
+
+fn located(text: &str, path: &Path, offset: usize, why: &str) -> Error {
+    ConfigError::at_offset(text, offset, why).in_file(&path.display().to_string()).into()
+}

@@ -1,0 +1,98 @@
+//! The plan: which handlers get a message, and what this worker refuses to run.
+
+use switchboard_api::inbox::max_document_bytes;
+use switchboard_api::pattern;
+use switchboard_api::previews::{self, Job, Policy};
+use switchboard_ledger::{MAX_JOB_BYTES, NewDelivery, OUTBOX, Record, State, Target};
+
+use crate::body::payload;
+use crate::config::{Condition, Config, HandlerConfig};
+use crate::error::Result;
+
+/// What follows from one reading of the configuration. A worker swaps it whole on reload.
+pub struct Plan {
+    config: Config,
+    policy: Policy,
+    max_message_bytes: usize,
+}
+
+impl Plan {
+    /// Reads no file and opens no connection.
+    pub fn new(config: Config) -> Result<Self> {
+        Ok(Self {
+            policy: Policy::from_settings(&config.settings)?,
+            max_message_bytes: max_document_bytes(config.settings.max_body_bytes()?),
+            config,
+        })
+    }
+
+    /// The configuration that it was made from.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The deliveries that an inbound message needs. Its state becomes pending if there are any,
+    /// filtered if a handler wanted its type but not the rest, and otherwise unhandled.
+    pub fn route(&self, record: &mut Record, body: &str) -> Vec<NewDelivery> {
+        let of_source =
+            self.config.handlers.iter().filter(|handler| handler.source == record.source);
+        let interested: Vec<_> =
+            of_source.filter(|handler| fits(&handler.events, &record.event_type)).collect();
+        let needs_payload = interested.iter().any(|handler| !handler.conditions.is_empty());
+        let content =
+            needs_payload.then(|| payload(record, body)).flatten().map_or("null", |raw| raw.get());
+
+        let deliveries: Vec<_> = (interested.iter())
+            .filter(|handler| {
+                fits(&handler.subjects, &record.subject)
+                    && Condition::all_hold(&handler.conditions, content)
+            })
+            .map(|handler| NewDelivery {
+                target: Target::handler(&handler.name),
+                url: None,
+                lane: lane(record, handler),
+            })
+            .collect();
+        record.state = match (deliveries.is_empty(), interested.is_empty()) {
+            (false, _) => State::Pending,
+            (true, false) => State::Filtered,
+            (true, true) => State::Unhandled,
+        };
+        deliveries
+    }
+
+    /// Why this worker's own size, host, allowlist or fork rule refuses a message, if one does. Only
+    /// a job's body is looked at.
+    pub(crate) fn refusal(&self, record: &Record, size: usize, body: &[u8]) -> Option<String> {
+        let why = match record.source.as_str() {
+            OUTBOX => None,
+            previews::SOURCE if size > MAX_JOB_BYTES => {
+                Some(format!("the job is {size} bytes, and the limit is {MAX_JOB_BYTES}"))
+            }
+            previews::SOURCE => Job::parse(&String::from_utf8_lossy(body), &self.policy)
+                .and_then(|job| self.policy.admit(&job).map_err(|refusal| refusal.to_string()))
+                .err(),
+            _ => (size > self.max_message_bytes).then(|| {
+                let limit = self.max_message_bytes;
+                format!(
+                    "the message is {size} bytes, and SWITCHBOARD_MAX_BODY_BYTES allows {limit}"
+                )
+            }),
+        };
+        why.map(|why| format!("in the worker's environment, {why}"))
+    }
+}
+
+/// With no patterns everything fits. A missing value fits only a pattern that takes any.
+fn fits(patterns: &Option<Vec<String>>, value: &Option<String>) -> bool {
+    patterns
+        .as_ref()
+        .is_none_or(|all| pattern::matches_any(all, value.as_deref().unwrap_or_default()))
+}
+
+/// The lane in which a handler's delivery of a message waits, if it is ordered. All of a label's
+/// jobs share one, whatever their handlers.
+fn lane(record: &Record, handler: &HandlerConfig) -> Option<String> {
+    let subject = record.subject.as_ref().filter(|_| handler.ordered)?;
+    Some(record.label.clone().unwrap_or_else(|| format!("{} {subject}", handler.name)))
+}

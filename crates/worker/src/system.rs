@@ -1,0 +1,28 @@
+//! Small things from the operating system.
+
+use std::path::Path;
+
+use switchboard_api::config::decode;
+
+use crate::error::{Error, Result};
+
+/// Bytes from the operating system, for keys and secrets.
+pub fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the operating system has random bytes");
+    bytes
+}
+
+/// A small text file, less any byte-order mark.
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    let place = path.display().to_string();
+    let bytes =
+        std::fs::read(path).map_err(|error| Error::File(format!("cannot read {place}"), error))?;
+    Ok(decode(&place, &bytes)?.to_owned())
+}
+
+/// How many descriptors this process may have open.
+pub(crate) fn descriptor_limit() -> usize {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    limit.map_or(usize::MAX, |limit| usize::try_from(limit).unwrap_or(usize::MAX))
+}
