@@ -1,0 +1,85 @@
+//! What the parts of a running worker share.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use switchboard_ledger::{Accepted, Event, EventKind, Health, Ledger, Target};
+use tokio::sync::{mpsc, watch};
+
+use crate::lifecycle::Listener;
+use crate::metrics::Metrics;
+use crate::outbox::Directory;
+use crate::plan::Plan;
+
+/// Tells the time. Schedules and leases follow it, so a test can run three days in a moment.
+pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
+
+pub(crate) struct Context {
+    pub(crate) ledger: Ledger,
+    pub(crate) clock: Clock,
+    pub(crate) plans: watch::Receiver<Arc<Plan>>,
+    pub(crate) directory: Directory,
+    pub(crate) metrics: Option<Metrics>,
+    pub(crate) listeners: Vec<Arc<dyn Listener>>,
+    /// Tells the dispatcher of new work, so that it need not wait for its next look.
+    pub(crate) wakes: mpsc::UnboundedSender<Vec<Wake>>,
+}
+
+/// Word that a target has work due.
+pub(crate) struct Wake {
+    pub(crate) target: Target,
+    /// `None` for a handler, and for an endpoint that has never been tried.
+    pub(crate) health: Option<Health>,
+    /// How many targets got work along with it. The fewer, the sooner its turn comes.
+    pub(crate) crowd: usize,
+}
+
+impl Context {
+    pub(crate) fn now(&self) -> Timestamp {
+        (self.clock)()
+    }
+
+    /// The plan as it is now.
+    pub(crate) fn plan(&self) -> Arc<Plan> {
+        self.plans.borrow().clone()
+    }
+
+    /// Tells the listeners and the dispatcher of messages that have been stored.
+    pub(crate) async fn announce(&self, Accepted { events, targets, .. }: Accepted) {
+        self.publish(&events);
+        // If this fails, the dispatcher finds the work at its next look.
+        let Ok(health) = self.ledger.health(targets.keys()).await else { return };
+        let now = self.now();
+        let wakes = targets.into_iter().map(|(target, crowd)| Wake {
+            health: health.get(&target).copied(),
+            target,
+            crowd,
+        });
+        let _ = self.wakes.send(
+            wakes.filter(|wake| !wake.health.is_some_and(|health| health.is_paused(now))).collect(),
+        );
+    }
+
+    pub(crate) fn publish(&self, events: &[Event]) {
+        for event in events {
+            log(event);
+            self.metrics.iter().for_each(|metrics| metrics.committed(event));
+            self.listeners.iter().for_each(|listener| listener.hear(event));
+        }
+    }
+}
+
+fn log(Event { kind, id, source, event_id, handler, endpoint, error, .. }: &Event) {
+    match kind {
+        EventKind::Processed | EventKind::Delivered => {
+            tracing::info!(id, source, event_id, handler, endpoint, "succeeded");
+        }
+        EventKind::Failed | EventKind::DeliveryFailed => {
+            tracing::error!(id, source, event_id, handler, endpoint, error, "gave up");
+        }
+        EventKind::EndpointDisabled => tracing::warn!(endpoint, error, "disabled the endpoint"),
+        EventKind::EndpointFailing => tracing::warn!(endpoint, error, "the endpoint is failing"),
+        EventKind::EndpointRecovered => tracing::info!(endpoint, "the endpoint has recovered"),
+        _ => {}
+    }
+}

@@ -1,0 +1,18 @@
+//! The ways in: files from the receiver, lines from an operator, and an application's emits.
+//!
+//! ```text
+//! files, ingest ─▶ split ─▶ route ─┬─▶ store ─▶ ledger
+//! emitted ──────▶ subscribers ─────┘
+//! ```
+//!
+//! A feed only reads its own kind of input, and lets go of it once the pipeline has stored it.
+
+mod documents;
+mod emitted;
+mod files;
+mod ingest;
+mod pipeline;
+
+pub(crate) use self::emitted::Emitted;
+pub(crate) use self::files::Files;
+pub use self::ingest::{Ingested, ingest};
