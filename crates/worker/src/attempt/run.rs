@@ -1,0 +1,111 @@
+//! One attempt, from loading its body to its verdict.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use jiff::Timestamp;
+use switchboard_ledger::{Finished, Leased, Verdict};
+
+use super::bodies::Bodies;
+use super::retry;
+use super::senders::{EndpointSender, Sender};
+use crate::context::Context;
+use crate::outbox::Webhook;
+use crate::send::Reply;
+
+/// `None` if the attempt could not be made for a reason that is ours, which costs its target no try.
+pub(crate) async fn attempt(
+    context: &Context,
+    bodies: &Bodies,
+    sender: &Sender,
+    delivery: Arc<Leased>,
+) -> Option<Finished> {
+    let (id, target) = (delivery.message.id, &delivery.target);
+    let body = bodies.get(&context.ledger, &delivery).await;
+    let Some(body) =
+        body.inspect_err(|error| tracing::error!(%error, id, "cannot load the message")).ok()?
+    else {
+        return Some(Finished::unattempted(
+            delivery,
+            Verdict::Failed("its payload has been erased".into()),
+        ));
+    };
+    let url = match sender {
+        Sender::Handler(_) => None,
+        Sender::Endpoint(endpoint) => endpoint.destination.url.clone().or(delivery.url.clone()),
+    };
+
+    let (started_at, timer) = (context.now(), Instant::now());
+    let sending = AssertUnwindSafe(send(
+        sender,
+        &delivery,
+        url.as_deref().unwrap_or_default(),
+        body,
+        started_at,
+    ));
+    let reply = sending.catch_unwind().await.unwrap_or_else(|_| Reply::failed("it panicked"));
+    let (took, now) = (timer.elapsed(), context.now());
+    if reply.is_our_shortage {
+        tracing::error!(id, to = %target, error = reply.error, "cannot make an attempt; no try is counted");
+        return None;
+    }
+
+    let (verdict, pause_until) = match sender {
+        Sender::Handler(handler) => {
+            (retry::after_handler(&handler.config, delivery.tries, &reply, now), None)
+        }
+        Sender::Endpoint(endpoint) => {
+            let url = url.as_deref().unwrap_or_default();
+            (
+                judge_endpoint(context, endpoint, &delivery, url, &reply).await,
+                retry::pause_until(&reply, now),
+            )
+        }
+    };
+    if let Verdict::Retry(due) = verdict {
+        let (tries, wait_seconds) = (delivery.tries + 1, due.duration_since(now).as_secs());
+        tracing::warn!(id, to = %target, error = reply.error, tries, wait_seconds, "will try again");
+    }
+    let attempt = reply.into_attempt(started_at, took, url);
+    context.metrics.iter().for_each(|metrics| metrics.attempted(target.handler_name(), &attempt));
+    Some(Finished { delivery, attempt: Some(attempt), verdict, pause_until })
+}
+
+async fn send(sender: &Sender, delivery: &Leased, url: &str, body: Bytes, now: Timestamp) -> Reply {
+    match sender {
+        // Boxed, so that thousands of attempts at endpoints need not each have room for a handler's.
+        Sender::Handler(handler) => Box::pin(handler.call(delivery, body, now)).await,
+        Sender::Endpoint(EndpointSender { plan, client, destination, .. }) => {
+            let timeout = plan.config().outbox.timeout;
+            destination
+                .send(
+                    client,
+                    Webhook { url, event_id: &delivery.message.event_id, body, now, timeout },
+                )
+                .await
+        }
+    }
+}
+
+async fn judge_endpoint(
+    context: &Context,
+    endpoint: &EndpointSender,
+    delivery: &Leased,
+    url: &str,
+    reply: &Reply,
+) -> Verdict {
+    let (outbox, now) = (&endpoint.plan.config().outbox, context.now());
+    if let Some(reason) = retry::reason_to_disable(outbox, endpoint.failing_since, reply, now) {
+        let id = delivery.target.endpoint_id().unwrap_or_default();
+        match Box::pin(context.directory.disable(id, url)).await {
+            Ok(true) => return Verdict::Gone(reason),
+            // It has moved or been disabled since. The retry goes to its new URL, or finds it disabled.
+            Ok(false) => {}
+            Err(error) => tracing::error!(%error, endpoint = id, "cannot disable the endpoint"),
+        }
+    }
+    retry::after_endpoint(outbox, delivery.tries, reply, fastrand::f64(), now)
+}

@@ -1,0 +1,148 @@
+//! All that is needed to send under one plan.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use switchboard_ledger::{Health, Leased, Target};
+
+use super::handler::HandlerSender;
+use crate::config::{Action, HandlerConfig};
+use crate::context::Context;
+use crate::error::Result;
+use crate::handler::Handler;
+use crate::outbox::{Destination, Found};
+use crate::plan::Plan;
+use crate::rate::Rate;
+use crate::send::{Client, Resolver};
+
+/// How long an application's own storage gets to find endpoints. Every round waits for it.
+const LOOK_UP_DEADLINE: Duration = Duration::from_secs(10);
+
+/// What a program has given its worker, which no reload changes.
+#[derive(Clone)]
+pub(crate) struct Supplied {
+    /// The code of Rust handlers, by name.
+    pub(crate) code: HashMap<String, Arc<dyn Handler>>,
+    pub(crate) resolver: Arc<dyn Resolver>,
+}
+
+pub(crate) struct Senders {
+    plan: Arc<Plan>,
+    handlers: BTreeMap<String, Arc<HandlerSender>>,
+    /// For endpoints. The operator wrote handlers' URLs, so those may be private.
+    guarded: Arc<Client>,
+}
+
+/// How to send one delivery.
+pub(crate) enum Sender {
+    Handler(Arc<HandlerSender>),
+    Endpoint(EndpointSender),
+}
+
+pub(crate) struct EndpointSender {
+    pub(super) plan: Arc<Plan>,
+    pub(super) client: Arc<Client>,
+    pub(super) destination: Arc<Destination>,
+    pub(super) failing_since: Option<Timestamp>,
+}
+
+/// What can be done with a delivery that has been leased.
+pub(crate) enum Prepared {
+    Ready(Sender),
+    /// Its endpoint has been removed or disabled.
+    Gone,
+    /// Its endpoint's secrets cannot be read.
+    Locked,
+    /// Its target cannot be found just now.
+    Unknown,
+}
+
+impl Senders {
+    /// Reads the files that the plan names, and fails if one is bad.
+    pub(crate) fn new(plan: Arc<Plan>, supplied: &Supplied) -> Result<Self> {
+        let config = plan.config();
+        let ca_file = config.ca_file.as_deref();
+        let trusting = Arc::new(Client::trusting(ca_file)?);
+        let mut handlers = BTreeMap::new();
+        for handler in &config.handlers {
+            let code = supplied.code.get(&handler.name).cloned();
+            if matches!(handler.action, Action::Rust) && code.is_none() {
+                tracing::warn!(
+                    handler = handler.name,
+                    "its messages are left for the program that has its Rust code"
+                );
+                continue;
+            }
+            handlers.insert(
+                handler.name.clone(),
+                HandlerSender::new(handler, config, trusting.clone(), code)?.into(),
+            );
+        }
+        let guarded = Client::guarded(
+            ca_file,
+            config.outbox.allowed_hosts.clone(),
+            supplied.resolver.clone(),
+        )?;
+        Ok(Self { handlers, guarded: guarded.into(), plan })
+    }
+
+    pub(crate) fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+
+    /// The handlers that this program can run.
+    pub(crate) fn handlers(&self) -> impl Iterator<Item = &HandlerConfig> + Clone {
+        self.handlers.values().map(|handler| &handler.config)
+    }
+
+    /// Finds out how to send each of these, with endpoints as they are now.
+    pub(crate) async fn prepare(
+        &self,
+        context: &Context,
+        leased: &[Leased],
+        health: &BTreeMap<Target, Health>,
+    ) -> Vec<Prepared> {
+        let ids: BTreeSet<_> =
+            leased.iter().filter_map(|delivery| delivery.target.endpoint_id()).collect();
+        let ids = Vec::from_iter(ids);
+        let find = context.directory.find(&ids, &self.plan.config().key_file, context.now());
+        let found = match tokio::time::timeout(LOOK_UP_DEADLINE, find).await {
+            Ok(found) => found.map_err(|error| error.to_string()),
+            Err(late) => Err(late.to_string()),
+        };
+        let found =
+            found.inspect_err(|error| tracing::error!(error, "cannot look up endpoints")).ok();
+
+        let prepare = |target: &Target| match (target, &found) {
+            (Target::Handler(name), _) => match self.handlers.get(&**name) {
+                Some(handler) => Prepared::Ready(Sender::Handler(handler.clone())),
+                None => Prepared::Unknown,
+            },
+            (Target::Endpoint(_), None) => Prepared::Unknown,
+            (Target::Endpoint(id), Some(found)) => match found.get(&**id) {
+                Some(Found::Ready(destination)) => {
+                    Prepared::Ready(Sender::Endpoint(EndpointSender {
+                        plan: self.plan.clone(),
+                        client: self.guarded.clone(),
+                        destination: destination.clone(),
+                        failing_since: health.get(target).and_then(|health| health.failing_since),
+                    }))
+                }
+                Some(Found::Locked) => Prepared::Locked,
+                None => Prepared::Gone,
+            },
+        };
+        leased.iter().map(|delivery| prepare(&delivery.target)).collect()
+    }
+}
+
+impl Sender {
+    pub(crate) fn rate(&self) -> Option<Rate> {
+        match self {
+            Self::Handler(handler) => handler.config.rate,
+            Self::Endpoint(endpoint) => endpoint.destination.rate,
+        }
+    }
+}
