@@ -1,0 +1,240 @@
+//! Does what the machine asks, and tells it what happens.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use switchboard_ledger::{Finished, Leased, Round, Terms, Verdict};
+use tokio::sync::{mpsc, watch};
+use tokio::task::{AbortHandle, JoinError, JoinSet};
+
+use super::limits::Limits;
+use super::machine::Machine;
+use super::protocol::{Action, AttemptNumber, Event, RoundOutcome, StopReason, Task, Until};
+use crate::attempt::{Bodies, Prepared, Sender, Senders, attempt};
+use crate::context::{Context, Wake};
+use crate::error::{Error, Result};
+use crate::system::{descriptor_limit, random_bytes};
+
+/// How long a target is left alone when it cannot be found out how to reach it.
+const AFTER_FAILED_LOOK_UP: Duration = Duration::from_secs(1);
+/// The same when its secrets cannot be read, which takes a person to mend.
+const WHILE_LOCKED: Duration = Duration::from_secs(3);
+
+pub(crate) struct Driver {
+    shared: Shared,
+    senders: watch::Receiver<Arc<Senders>>,
+    wakes: mpsc::UnboundedReceiver<Vec<Wake>>,
+    machine: Machine<Sender>,
+    bodies: Arc<Bodies>,
+    /// Attempts, and calls to the ledger.
+    tasks: JoinSet<Done>,
+    attempts: HashMap<AttemptNumber, AbortHandle>,
+    last_failure: Option<Error>,
+}
+
+/// What each call to the ledger needs.
+#[derive(Clone)]
+struct Shared {
+    context: Arc<Context>,
+    /// Marks the deliveries that this worker holds.
+    token: i64,
+    until: Until,
+}
+
+/// A task's result.
+struct Done {
+    event: Event<Sender>,
+    failure: Option<Error>,
+}
+
+impl Done {
+    /// A call to the ledger, whose failure the machine hears of as `None`.
+    fn of<T>(result: Result<T>, event: impl FnOnce(Option<T>) -> Event<Sender>) -> Self {
+        match result {
+            Ok(answer) => Self { event: event(Some(answer)), failure: None },
+            Err(error) => Self { event: event(None), failure: Some(error) },
+        }
+    }
+}
+
+impl Driver {
+    pub(crate) fn new(
+        context: Arc<Context>,
+        senders: watch::Receiver<Arc<Senders>>,
+        wakes: mpsc::UnboundedReceiver<Vec<Wake>>,
+        until: Until,
+    ) -> Self {
+        let machine = Machine::new(limits(&senders.borrow()), until, Instant::now());
+        Self {
+            shared: Shared { context, token: i64::from_le_bytes(random_bytes()), until },
+            senders,
+            wakes,
+            machine,
+            bodies: Arc::default(),
+            tasks: JoinSet::new(),
+            attempts: HashMap::new(),
+            last_failure: None,
+        }
+    }
+
+    /// Runs for as long as it was made to, and then finishes or hands back what it holds.
+    pub(crate) async fn run(mut self, shutdown: impl Future<Output = ()>) -> Result<()> {
+        let mut shutdown = std::pin::pin!(shutdown);
+        let mut is_stopping = false;
+        let mut timer = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
+        loop {
+            let now = Instant::now();
+            for action in self.machine.poll(now) {
+                match action {
+                    Action::Exit => return Ok(()),
+                    Action::GiveUp => return self.last_failure.map_or(Ok(()), Err),
+                    action => self.perform(action),
+                }
+            }
+            // Waking early does no harm, and setting a timer for each event would cost more.
+            let next_wake = self.machine.next_wake(now).into();
+            if next_wake < timer.deadline() || timer.is_elapsed() {
+                timer.as_mut().reset(next_wake);
+            }
+            let event = tokio::select! {
+                Some(joined) = self.tasks.join_next() => {
+                    self.joined(joined)?;
+                    while let Some(joined) = self.tasks.try_join_next() {
+                        self.joined(joined)?;
+                    }
+                    continue;
+                }
+                Some(wakes) = self.wakes.recv() => Event::Woken(wakes),
+                Ok(()) = self.senders.changed() => Event::Reconfigured(limits(&self.senders.borrow())),
+                () = &mut shutdown, if !is_stopping => {
+                    is_stopping = true;
+                    Event::Shutdown(self.shared.context.plan().config().shutdown_grace)
+                }
+                () = &mut timer => continue,
+            };
+            self.machine.handle(event, Instant::now());
+        }
+    }
+
+    fn perform(&mut self, action: Action<Sender>) {
+        let shared = self.shared.clone();
+        match action {
+            Action::Look => {
+                _ = self.tasks.spawn(async move {
+                    let look = shared.context.ledger.look(shared.token, shared.context.now()).await;
+                    Done::of(look.map_err(Error::from), Event::Looked)
+                })
+            }
+            Action::Round(round) => {
+                let senders = self.senders.borrow().clone();
+                self.tasks.spawn(async move {
+                    Done::of(shared.round(&round, &senders).await, Event::RoundEnded)
+                });
+            }
+            Action::Start(number, Task { delivery, sender, .. }) => {
+                let bodies = self.bodies.clone();
+                let handle = self.tasks.spawn(async move {
+                    let finished = attempt(&shared.context, &bodies, &sender, delivery).await;
+                    let event = finished
+                        .map_or(Event::Postponed(number), |done| Event::Attempted(number, done));
+                    Done { event, failure: None }
+                });
+                self.attempts.insert(number, handle);
+            }
+            Action::Stop(number, reason) => {
+                self.attempts.remove(&number).inspect(|handle| handle.abort());
+                tracing::warn!("stopped an attempt, {}", explain(reason));
+            }
+            Action::Exit | Action::GiveUp => {}
+        }
+    }
+
+    /// Fails only if the ledger's file has been replaced, since the ids in hand then mean nothing.
+    fn joined(&mut self, joined: Result<Done, JoinError>) -> Result<()> {
+        let Done { event, failure } = match joined {
+            Ok(done) => done,
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            Err(_stopped) => return Ok(()),
+        };
+        match failure {
+            Some(error) if error.is_replaced_ledger() => return Err(error),
+            Some(error) => {
+                if self.shared.until == Until::Shutdown {
+                    tracing::error!(%error, "the ledger failed; trying again");
+                }
+                self.last_failure = Some(error);
+            }
+            None => {}
+        }
+        if let Event::Attempted(number, _) | Event::Postponed(number) = &event {
+            self.attempts.remove(number);
+        }
+        self.machine.handle(event, Instant::now());
+        Ok(())
+    }
+}
+
+impl Shared {
+    /// Runs a round, and finds out how to send what it leased.
+    async fn round(&self, round: &Round, senders: &Senders) -> Result<Box<RoundOutcome<Sender>>> {
+        let (context, plan) = (&*self.context, senders.plan());
+        let refusal = |delivery: &Leased| {
+            plan.refusal(
+                &delivery.message,
+                delivery.size,
+                delivery.body.as_deref().unwrap_or_default(),
+            )
+        };
+        let terms = Terms {
+            token: self.token,
+            handler_lease: plan.config().lease,
+            endpoint_lease: plan.config().outbox.lease,
+            clock: &*context.clock,
+            refusal: &refusal,
+        };
+        let mut result = context.ledger.round(round, &terms).await?;
+        context.publish(&result.events);
+
+        let leased = std::mem::take(&mut result.leased);
+        let prepared = senders.prepare(context, &leased, &result.health).await;
+        let mut outcome =
+            RoundOutcome { result, tasks: Vec::new(), ended: Vec::new(), postponed: Vec::new() };
+        // A worker that stops when nothing is due must not come back to what cannot be sent.
+        let while_locked =
+            if self.until == Until::Shutdown { WHILE_LOCKED } else { Duration::from_hours(24) };
+        for (delivery, prepared) in leased.into_iter().map(Arc::new).zip(prepared) {
+            match prepared {
+                Prepared::Ready(sender) => {
+                    outcome.tasks.push(Task { delivery, rate: sender.rate(), sender })
+                }
+                Prepared::Gone => {
+                    let verdict = Verdict::Failed("the endpoint was removed or disabled".into());
+                    outcome.ended.push(Finished::unattempted(delivery, verdict));
+                }
+                Prepared::Locked => outcome.postponed.push((delivery, while_locked)),
+                Prepared::Unknown => outcome.postponed.push((delivery, AFTER_FAILED_LOOK_UP)),
+            }
+        }
+        Ok(outcome.into())
+    }
+}
+
+fn limits(senders: &Senders) -> Limits {
+    Limits::new(senders.plan().config(), senders.handlers(), descriptor_limit())
+}
+
+fn explain(reason: StopReason) -> &'static str {
+    match reason {
+        StopReason::Shutdown => "to be made again: the time to finish after shutdown is up",
+        StopReason::NoLongerOurs => {
+            "because it has been cancelled or another worker has taken it over"
+        }
+        StopReason::LeaseLapsed => {
+            "to be made again: it is ordered, and its lease could not be renewed"
+        }
+        StopReason::Evicted => {
+            "to be made again: its endpoint has turned slow, and a quick one needs the room"
+        }
+    }
+}
