@@ -140,6 +140,16 @@ impl Ledger {
         tx.commit().await.map(drop)
     }
 
+    /// Sets how long an idempotency key counts, unless that is what it is.
+    pub async fn set_idempotency_window(&self, window: std::time::Duration) -> Result<()> {
+        let window = window.as_millis() as i64;
+        let mut tx = self.begin().await?;
+        let update =
+            "UPDATE switchboard_settings SET idempotency_window = ? WHERE idempotency_window <> ?";
+        tx.execute(sql!(update, window, window)).await?;
+        tx.commit().await.map(drop)
+    }
+
     /// Selects a text column as bytes, since SQLite lets an application store text that is not UTF-8.
     fn as_bytes(&self, column: &str) -> String {
         match self.is_postgres() {

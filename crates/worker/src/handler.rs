@@ -2,11 +2,10 @@
 
 use async_trait::async_trait;
 use serde::Deserialize;
-use serde_json::value::RawValue;
-use switchboard_api::inbox::Envelope;
+use switchboard_ledger::Record;
 
-use crate::BoxError;
-use crate::ledger::Record;
+use crate::body::payload;
+use crate::error::BoxError;
 
 /// Code that acts on messages. Declare it with `rust = true` in `switchboard.toml`, and register it
 /// with [`Worker::handler`](crate::Worker::handler).
@@ -34,10 +33,6 @@ pub struct Message<'a> {
 impl<'a> Message<'a> {
     /// The provider's payload, or for previews the job.
     pub fn payload<T: Deserialize<'a>>(&self) -> serde_json::Result<T> {
-        serde_json::from_str(payload(self.json)?.get())
+        serde_json::from_str(payload(self.record, self.json).map_or(self.json, |raw| raw.get()))
     }
-}
-
-pub(crate) fn payload(json: &str) -> serde_json::Result<&RawValue> {
-    Envelope::raw_payload(json)?.map_or_else(|| serde_json::from_str(json), Ok)
 }

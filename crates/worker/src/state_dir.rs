@@ -1,7 +1,7 @@
 //! The one place where native code touches the state directory.
 //!
 //! The component may have been taken over and written anything there. So no link is followed, at
-//! any step of a path, and only regular files of bounded size are read.
+//! any step of a path, but for an operator's files, and only regular files of bounded size are read.
 
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
@@ -18,10 +18,12 @@ use switchboard_api::store::{
 };
 use switchboard_api::store::{TOMBSTONE_BYTES, if_exists};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Where the worker puts what it will not take.
 pub const REJECTED: &str = "rejected";
+/// Where the worker claims jobs, apart from any other consumer's in `queue/claimed`.
+pub(crate) const WORKER_CLAIMED: &str = "queue/worker";
 
 /// An open state directory. Paths are relative to it.
 pub struct StateDir {
@@ -73,6 +75,13 @@ impl StateDir {
         &self.path
     }
 
+    /// Whether its path still leads to it. It may have been moved, replaced or removed.
+    pub fn is_in_place(&self) -> bool {
+        let identity = |meta: std::fs::Metadata| (meta.dev(), meta.ino());
+        let at_path = self.path.metadata().map(identity).ok();
+        at_path.is_some() && at_path == self.root.metadata().map(identity).ok()
+    }
+
     /// Makes a directory durably, unless it exists.
     pub fn create_dir(&self, path: &str) -> io::Result<()> {
         let (parent, name) = self.parent(path)?;
@@ -96,9 +105,7 @@ impl StateDir {
     pub fn read_whole(&self, path: &str, limit: usize) -> io::Result<Vec<u8>> {
         let (file, size) = self.regular_file(path)?;
         if size > limit as u64 {
-            let why = format!(
-                "it is {size} bytes, and SWITCHBOARD_MAX_BODY_BYTES allows files of {limit}"
-            );
+            let why = format!("it is {size} bytes, and no receiver writes more than {limit}");
             return Err(io::Error::new(ErrorKind::FileTooLarge, why));
         }
         let mut bytes = vec![0; size as usize];
@@ -201,16 +208,8 @@ impl StateDir {
         // Without NONBLOCK, opening a FIFO would wait for a writer.
         let flags =
             OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let file = File::from(
-            fs::openat(parent, name, flags, Mode::empty())
-                .map_err(|error| wrong_kind(error, path))?,
-        );
-        match file.metadata()? {
-            meta if meta.is_file() => Ok((file, meta.len())),
-            _ => {
-                Err(io::Error::new(ErrorKind::InvalidData, format!("{path} is not a regular file")))
-            }
-        }
+        let opened = fs::openat(parent, name, flags, Mode::empty());
+        require_regular(opened.map_err(|error| wrong_kind(error, path))?.into(), path)
     }
 
     fn parent<'a>(&self, path: &'a str) -> io::Result<(OwnedFd, &'a str)> {
@@ -235,9 +234,48 @@ impl StateDir {
 
 impl Files for StateDir {
     fn read(&self, path: &str, limit: usize) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        self.regular_file(path)?.0.take(limit as u64).read_to_end(&mut bytes).map(|_| bytes)
+        read_up_to(self.regular_file(path)?.0, limit)
     }
+
+    /// An operator's file may be reached through links that stay inside the directory, as Kubernetes
+    /// mounts them. The kernel sees to it that they do.
+    fn read_setting(&self, path: &str, limit: usize) -> io::Result<Vec<u8>> {
+        let not_followed = match self.read(path, limit) {
+            Err(error) if error.kind() == ErrorKind::InvalidData => error,
+            plain => return plain,
+        };
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let inside = fs::ResolveFlags::BENEATH | fs::ResolveFlags::NO_MAGICLINKS;
+        match fs::openat2(&self.root, path, flags, Mode::empty(), inside) {
+            Ok(file) => read_up_to(require_regular(file.into(), path)?.0, limit),
+            // The directory on the way is a link, and has no entry by this name.
+            Err(Errno::NOENT)
+                if fs::statat(&self.root, path, AtFlags::SYMLINK_NOFOLLOW).is_err() =>
+            {
+                Err(ErrorKind::NotFound.into())
+            }
+            Err(Errno::NOENT | Errno::XDEV | Errno::LOOP) => Err(io::Error::new(
+                ErrorKind::InvalidData,
+                format!(
+                    "{path} is a symbolic link that leads to no file inside the state directory"
+                ),
+            )),
+            Err(_) => Err(not_followed),
+        }
+    }
+}
+
+/// The file and its size, if it is a regular one.
+fn require_regular(file: File, path: &str) -> io::Result<(File, u64)> {
+    match file.metadata()? {
+        meta if meta.is_file() => Ok((file, meta.len())),
+        _ => Err(io::Error::new(ErrorKind::InvalidData, format!("{path} is not a regular file"))),
+    }
+}
+
+fn read_up_to(file: File, limit: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(limit as u64).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 /// `InvalidData` marks an entry that is not what it should be, as against a failing disk.

@@ -1,58 +1,64 @@
-//! Puts the parts together: intake, the outbox, the dispatcher and retention.
+//! A worker, as a program sets it up and runs it.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex};
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use jiff::Timestamp;
-use tokio::sync::Notify;
+use switchboard_ledger::{Access, Ledger};
+use tokio::sync::{mpsc, watch};
 
-use crate::dispatch::{Dispatcher, Runner};
-use crate::intake::Intake;
-use crate::ledger::{Accepted, NewMessage};
-use crate::outbox::{self, Endpoints, Key, Stored};
+use crate::attempt::{Senders, Supplied};
+use crate::config::{Action, Config};
+use crate::context::{Clock, Context};
+use crate::dispatch::{Driver, Until};
+use crate::error::{Error, Result};
+use crate::feeds::Files;
+use crate::handler::Handler;
+use crate::lifecycle::{CommandQueue, Listener};
+use crate::metrics::Metrics;
+use crate::outbox::{Directory, Endpoints};
+use crate::plan::Plan;
+use crate::reload::Reloader;
 use crate::send::{Resolver, SystemResolver};
-use crate::{
-    Action, Config, Error, Event, EventKind, Handler, Ledger, Listener, Metrics, Result, StateDir,
-    lifecycle,
-};
+use crate::session::Session;
 
-/// Tells the time. Schedules and leases follow it, so a test can run three days in a moment.
-pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
-
-/// How often the outbox looks for what applications have emitted.
-const EMIT_POLL: Duration = Duration::from_millis(50);
+/// How often to look for a SQLite file in place of one that has gone.
+const WHILE_THERE_IS_NO_LEDGER: Duration = Duration::from_millis(500);
 
 /// A worker, ready to run.
 pub struct Worker {
-    config: Arc<Config>,
+    plans: watch::Sender<Arc<Plan>>,
     ledger: Ledger,
     clock: Clock,
-    handlers: HashMap<String, Arc<dyn Handler>>,
+    supplied: Supplied,
     listeners: Vec<Arc<dyn Listener>>,
     endpoints: Option<Arc<dyn Endpoints>>,
-    resolver: Arc<dyn Resolver>,
     metrics: Option<Metrics>,
 }
 
 impl Worker {
-    /// Opens the ledger.
+    /// Opens the ledger, and migrates it if need be.
     pub async fn new(config: Config) -> Result<Self> {
+        let plan = Plan::new(config)?;
         Ok(Self {
-            ledger: Ledger::open_as_worker(&config).await?,
-            config: Arc::new(config),
+            ledger: plan.config().open_ledger(Access::Work).await?,
+            plans: watch::Sender::new(plan.into()),
             clock: Arc::new(Timestamp::now),
-            handlers: HashMap::new(),
+            supplied: Supplied {
+                code: HashMap::new(),
+                resolver: Arc::new(SystemResolver::default()),
+            },
             listeners: Vec::new(),
             endpoints: None,
-            resolver: Arc::new(SystemResolver),
             metrics: None,
         })
     }
 
     /// Supplies the code for the handler that the configuration calls `name`.
     pub fn handler(mut self, name: &str, handler: impl Handler + 'static) -> Self {
-        self.handlers.insert(name.into(), Arc::new(handler));
+        self.supplied.code.insert(name.into(), Arc::new(handler));
         self
     }
 
@@ -68,8 +74,9 @@ impl Worker {
     }
 
     /// Looks up endpoints' hosts with this, in place of the system's resolver.
-    pub fn resolver(self, resolver: impl Resolver + 'static) -> Self {
-        Self { resolver: Arc::new(resolver), ..self }
+    pub fn resolver(mut self, resolver: impl Resolver + 'static) -> Self {
+        self.supplied.resolver = Arc::new(resolver);
+        self
     }
 
     /// Tells the time with this, in place of the system's clock.
@@ -87,27 +94,31 @@ impl Worker {
         &self.ledger
     }
 
+    /// A way to give it a new configuration while it runs.
+    pub fn reloader(&self) -> Reloader {
+        Reloader(self.plans.clone())
+    }
+
     /// Works until `shutdown`, then finishes or hands back what it holds. Once started it outlasts
-    /// any failure of the database.
+    /// any failure of the database, and follows a SQLite file that is replaced.
     pub async fn run(&self, shutdown: impl Future<Output = ()>) -> Result<()> {
-        self.session(async |context, intake, dispatcher| {
-            tracing::info!(handlers = context.config.handlers.len(), "working");
-            let mut tasks = tokio::task::JoinSet::new();
-            tasks.spawn(intake.watch());
-            tasks.spawn(context.clone().repeat("take emitted events in", EMIT_POLL, outbox::stage_all));
-            tasks.spawn(context.repeat("prune", Duration::from_hours(1), Context::prune));
-            let mut broken = None;
-            let stop = async {
-                tokio::select! {
-                    () = shutdown => {}
-                    Some(Err(panic)) = tasks.join_next() => broken = Some(Error::Refused(panic.to_string())),
-                }
-                tasks.shutdown().await;
-            };
-            dispatcher.run(stop, false).await?;
-            broken.map_or(Ok(()), Err)
-        })
-        .await
+        let shutdown = shutdown.shared();
+        let mut result = self.session(Until::Shutdown, shutdown.clone()).await;
+        let mut last_problem = String::new();
+        while let Err(error) = &result
+            && (error.is_replaced_ledger() || !last_problem.is_empty())
+        {
+            if last_problem != error.to_string() {
+                last_problem = error.to_string();
+                tracing::error!(%error, "deliveries wait as files until there is a ledger: restore it, or migrate to start an empty one");
+            }
+            tokio::select! {
+                () = shutdown.clone() => return Ok(()),
+                () = tokio::time::sleep(WHILE_THERE_IS_NO_LEDGER) => {}
+            }
+            result = self.session(Until::Shutdown, shutdown.clone()).await;
+        }
+        result
     }
 
     /// Does what is due, and returns.
@@ -117,144 +128,60 @@ impl Worker {
 
     /// As [`run_once`](Self::run_once), but stops early at `shutdown`.
     pub async fn run_once_or(&self, shutdown: impl Future<Output = ()>) -> Result<()> {
-        self.session(async |context, intake, dispatcher| {
-            let mut shutdown = std::pin::pin!(shutdown);
-            let take_in = async {
-                intake.take_all().await?;
-                outbox::stage_all(context.clone()).await?;
-                context.prune().await
-            };
-            tokio::select! {
-                () = &mut shutdown => return Ok(()),
-                taken = take_in => taken?,
-            }
-            dispatcher.run(shutdown, true).await
-        })
-        .await
+        self.session(Until::NothingIsDue, shutdown).await
     }
 
-    async fn session<F>(
-        &self,
-        work: impl FnOnce(Arc<Context>, Arc<Intake>, Dispatcher) -> F,
-    ) -> Result<()>
-    where
-        F: Future<Output = Result<()>>,
-    {
-        let config = &self.config;
-        let declared = |name: &String| {
-            config.handlers.iter().any(|h| h.name == *name && matches!(h.action, Action::Rust))
-        };
-        if let Some(name) = self.handlers.keys().find(|name| !declared(name)) {
-            return Err(Error::Refused(format!(
-                "{} has no handler `{name}` with rust = true",
-                config.path.display()
-            )));
-        }
-        let endpoints = match &self.endpoints {
-            Some(endpoints) => endpoints.clone(),
-            None => Arc::new(Stored::open(&self.ledger, Key::load(&config.key_file)?).await?),
-        };
-        let dir = StateDir::open(&config.state_dir)?;
-        let _present = dir
-            .announce_worker()
-            .map_err(|error| Error::File("cannot lock the state directory".into(), error))?;
+    async fn session(&self, until: Until, shutdown: impl Future<Output = ()>) -> Result<()> {
+        let plans = self.plans.subscribe();
+        let plan = plans.borrow().clone();
+        self.check_code(plan.config())?;
+        let senders = watch::Sender::new(Arc::new(Senders::new(plan.clone(), &self.supplied)?));
+        let ledger = self.ledger.pinned().await?;
 
-        let (hook, run_hook) = lifecycle::command(config.clone());
-        let hook_task = tokio::spawn(run_hook);
+        let (hook_queue, hook) = CommandQueue::new(plans.clone(), self.metrics.clone());
+        let (wakes, woken) = mpsc::unbounded_channel();
         let context = Arc::new(Context {
-            config: config.clone(),
-            ledger: self.ledger.clone(),
+            directory: Directory::new(&ledger, self.endpoints.clone()),
+            ledger,
             clock: self.clock.clone(),
-            endpoints,
+            plans,
             metrics: self.metrics.clone(),
             listeners: self.listeners.iter().cloned().chain([Arc::new(hook) as _]).collect(),
-            new_work: Mutex::default(),
-            wake: Notify::new(),
+            wakes,
         });
-        let runner = Runner::new(context.clone(), &self.handlers, self.resolver.clone())?;
-        let (intake, dispatcher) =
-            (Intake::new(context.clone(), dir)?, Dispatcher::new(context.clone(), runner));
-        let result = work(context, intake, dispatcher).await;
+        let session = Session {
+            files: Files::open(context.clone())?,
+            driver: Driver::new(context.clone(), senders.subscribe(), woken, until),
+            supplied: self.supplied.clone(),
+            senders,
+            context,
+        };
 
-        let abort = hook_task.abort_handle();
-        if tokio::time::timeout(config.shutdown_grace, hook_task).await.is_err() {
-            tracing::warn!("stopping before the lifecycle command has heard of everything");
-            abort.abort();
-        }
+        let mut hook_task = tokio::task::JoinSet::new();
+        hook_task.spawn(hook_queue.run());
+        let result = match until {
+            Until::Shutdown => session.run(shutdown).await,
+            Until::NothingIsDue => session.run_once(shutdown).await,
+        };
+        let _ = tokio::time::timeout(plan.config().shutdown_grace, hook_task.join_next()).await;
+        hook_task.shutdown().await;
         result
     }
-}
 
-/// What the parts of a running worker share.
-pub(crate) struct Context {
-    pub(crate) config: Arc<Config>,
-    pub(crate) ledger: Ledger,
-    pub(crate) clock: Clock,
-    pub(crate) endpoints: Arc<dyn Endpoints>,
-    pub(crate) metrics: Option<Metrics>,
-    listeners: Vec<Arc<dyn Listener>>,
-    new_work: Mutex<BTreeSet<String>>,
-    wake: Notify,
-}
-
-impl Context {
-    pub(crate) fn now(&self) -> Timestamp {
-        (self.clock)()
-    }
-
-    pub(crate) async fn accept(&self, messages: Vec<NewMessage>) -> Result<()> {
-        self.ledger.accept(messages, self.now()).await.map(|accepted| self.accepted(accepted))
-    }
-
-    /// Tells the listeners, and the dispatcher, which then need not wait for its next look.
-    pub(crate) fn accepted(&self, Accepted { events, targets }: Accepted) {
-        self.publish(&events);
-        if let Ok(mut new_work) = self.new_work.lock() {
-            new_work.extend(targets);
-        }
-        self.wake.notify_one();
-    }
-
-    /// Waits for targets that this process has given new work.
-    pub(crate) async fn new_work(&self) -> BTreeSet<String> {
-        self.wake.notified().await;
-        self.new_work.lock().map(|mut targets| std::mem::take(&mut *targets)).unwrap_or_default()
-    }
-
-    pub(crate) fn publish(&self, events: &[Event]) {
-        for event in events {
-            let Event { id, source, event_id, handler, endpoint, error, .. } = event;
-            match event.kind {
-                EventKind::Processed | EventKind::Delivered => {
-                    tracing::info!(id, source, event_id, handler, endpoint, "succeeded")
-                }
-                EventKind::Failed | EventKind::DeliveryFailed => {
-                    tracing::error!(id, source, event_id, handler, endpoint, error, "gave up")
-                }
-                EventKind::EndpointDisabled => tracing::warn!(endpoint, "disabled the endpoint"),
-                EventKind::Received | EventKind::Emitted => {}
-            }
-            self.metrics.iter().for_each(|metrics| metrics.committed(event));
-            self.listeners.iter().for_each(|listener| listener.hear(event));
-        }
-    }
-
-    async fn prune(self: Arc<Self>) -> Result<()> {
-        self.ledger.prune(&self.config, self.now()).await.map(drop)
-    }
-
-    async fn repeat<F: Future<Output = Result<()>>>(
-        self: Arc<Self>,
-        what: &str,
-        pause: Duration,
-        step: fn(Arc<Self>) -> F,
-    ) {
-        loop {
-            if let Err(error) = step(self.clone()).await {
-                tracing::error!(%error, "cannot {what}");
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
-            tokio::time::sleep(pause).await;
+    /// Fails if code has been supplied for a handler that the configuration does not have.
+    fn check_code(&self, config: &Config) -> Result<()> {
+        let is_declared = |name: &String| {
+            config
+                .handlers
+                .iter()
+                .any(|handler| handler.name == *name && matches!(handler.action, Action::Rust))
+        };
+        match self.supplied.code.keys().find(|name| !is_declared(name)) {
+            Some(name) => Err(Error::Refused(format!(
+                "{} has no handler `{name}` with rust = true",
+                config.path.display()
+            ))),
+            None => Ok(()),
         }
     }
 }

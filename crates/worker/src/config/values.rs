@@ -6,22 +6,20 @@ use jiff::{Span, SpanRelativeTo};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-/// A duration such as `"90s"`, `"1h 30m"` or `"100d"`.
+const LONGEST: Duration = Duration::from_hours(100 * 366 * 24);
+
+/// Reads a duration such as `90s`, `1h 30m` or `100d`.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    let span: Span = text.to_lowercase().parse().ok()?;
+    let duration = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
+    Duration::try_from(duration).ok().filter(|duration| *duration <= LONGEST)
+}
+
 struct Wait(Duration);
 
 impl<'de> Deserialize<'de> for Wait {
     fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
-        let read = |text: String| {
-            let duration = text
-                .to_lowercase()
-                .parse::<Span>()
-                .ok()?
-                .to_duration(SpanRelativeTo::days_are_24_hours());
-            Duration::try_from(duration.ok()?)
-                .ok()
-                .filter(|wait| *wait <= Duration::from_hours(100 * 366 * 24))
-        };
-        let wait = String::deserialize(value).ok().and_then(read);
+        let wait = String::deserialize(value).ok().and_then(|text| parse_duration(&text));
         wait.map(Self).ok_or_else(|| {
             D::Error::custom(r#"expected a duration in quotes, such as "30s", "5m" or "100d""#)
         })
@@ -34,6 +32,12 @@ pub(super) fn waits<'de, D: Deserializer<'de>>(value: D) -> Result<Vec<Duration>
 
 pub(super) fn positive<'de, D: Deserializer<'de>>(value: D) -> Result<Duration, D::Error> {
     require(Wait::deserialize(value)?.0, |wait| !wait.is_zero(), "this duration cannot be zero")
+}
+
+pub(super) fn optional_positive<'de, D: Deserializer<'de>>(
+    value: D,
+) -> Result<Option<Duration>, D::Error> {
+    positive(value).map(Some)
 }
 
 pub(super) fn lease<'de, D: Deserializer<'de>>(value: D) -> Result<Duration, D::Error> {
@@ -51,6 +55,27 @@ pub(super) fn count<'de, D: Deserializer<'de>>(value: D) -> Result<usize, D::Err
 pub(super) fn command<'de, D: Deserializer<'de>>(value: D) -> Result<Vec<String>, D::Error> {
     let rule = r#"a command is a list, since no shell reads it: ["./program", "argument"]"#;
     require(Vec::deserialize(value).unwrap_or_default(), |words| !words.is_empty(), rule)
+}
+
+/// One pattern or a list of them. A number or a boolean stands for its JSON text.
+pub(super) struct Patterns(pub(super) Vec<String>);
+
+impl<'de> Deserialize<'de> for Patterns {
+    fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
+        use serde_json::Value;
+
+        let rule = r#"expected a list of one or more patterns, such as ["refs/tags/v*"]"#;
+        let text = |value| match value {
+            Value::String(text) => Ok(text),
+            Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
+            _ => Err(D::Error::custom(rule)),
+        };
+        let patterns = match Value::deserialize(value)? {
+            Value::Array(items) => items.into_iter().map(text).collect::<Result<_, _>>()?,
+            one => vec![text(one)?],
+        };
+        require(patterns, |patterns| !patterns.is_empty(), rule).map(Self)
+    }
 }
 
 fn require<T, E: serde::de::Error>(value: T, test: fn(&T) -> bool, rule: &str) -> Result<T, E> {

@@ -8,13 +8,14 @@ use chacha20poly1305::aead::{Aead, KeyInit};
 use sha2::{Digest, Sha256};
 use switchboard_api::config::ConfigError;
 
-use crate::{Result, random_bytes};
+use crate::error::Result;
+use crate::system::{random_bytes, read_text};
 
 /// An XChaCha20-Poly1305 key. Its file holds 64 hex digits.
 #[derive(Clone)]
 pub struct Key {
     cipher: XChaCha20Poly1305,
-    pub(super) fingerprint: String,
+    fingerprint: String,
 }
 
 impl Key {
@@ -29,7 +30,7 @@ impl Key {
             return Ok(None);
         }
         let mut bytes = [0; 32];
-        hex::decode_to_slice(crate::config::read(path)?.trim(), &mut bytes).map_err(|_| {
+        hex::decode_to_slice(read_text(path)?.trim(), &mut bytes).map_err(|_| {
             ConfigError::new(
                 path.display().to_string(),
                 "is not 64 hex digits: restore it from a backup",
@@ -40,14 +41,21 @@ impl Key {
         Ok(Some(Self { cipher: XChaCha20Poly1305::new(&bytes.into()), fingerprint }))
     }
 
-    pub(super) fn seal(&self, secret: &str) -> String {
+    /// Names the key without giving it away.
+    pub fn fingerprint(&self) -> &str {
+        &self.fingerprint
+    }
+
+    /// Encrypts a secret.
+    pub fn seal(&self, secret: &str) -> String {
         let nonce = random_bytes::<24>();
         let sealed =
             self.cipher.encrypt(&nonce.into(), secret.as_bytes()).expect("a secret is short");
         BASE64_STANDARD.encode([&nonce[..], &sealed].concat())
     }
 
-    pub(super) fn open(&self, sealed: &str) -> Option<String> {
+    /// Decrypts a secret; `None` if another key encrypted it.
+    pub fn open(&self, sealed: &str) -> Option<String> {
         let bytes = BASE64_STANDARD.decode(sealed).ok()?;
         let (nonce, sealed) = bytes.split_first_chunk::<24>()?;
         String::from_utf8(self.cipher.decrypt(&(*nonce).into(), sealed).ok()?).ok()

@@ -1,23 +1,28 @@
-//! The HTTP client for URL handlers and endpoints alike, signing with Standard Webhooks.
+//! The HTTP client, for URL handlers and endpoints alike.
 
 use std::collections::HashMap;
 use std::error::Error as StdError;
 use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use bytes::Bytes;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use reqwest::dns::{Name, Resolve, Resolving};
-use reqwest::header::{CONNECTION, RETRY_AFTER};
+use reqwest::header::{CONNECTION, LOCATION, RETRY_AFTER};
+use reqwest::{Certificate, Response};
 use switchboard_api::config::ConfigError;
 use switchboard_api::http::Headers;
-use switchboard_api::verify::Scheme;
+use switchboard_ledger::storable;
 use url::{Origin, Url};
 
-use super::{Guard, GuardError, Reply, Resolver};
-use crate::{Config, Error, Result};
+use super::guard::{Guard, GuardError};
+use super::reply::{Reply, is_out_of_descriptors, is_shortage};
+use super::resolver::Resolver;
+use crate::error::{Error, Result};
+use crate::system::{descriptor_limit, read_text};
 
 /// How much of an answer is kept.
 const ANSWER_BYTES: usize = 1024;
@@ -26,35 +31,40 @@ const ANSWER_TIME: Duration = Duration::from_secs(1);
 const IDLE_TIME: Duration = Duration::from_secs(30);
 /// Origins whose connections are kept open. An event to thousands of hosts must not keep them all.
 const MAX_POOLED_ORIGINS: usize = 512;
+/// With few descriptors, one origin's connections are kept for each of this many.
+const DESCRIPTORS_FOR_AN_ORIGIN: usize = 32;
+const NO_ROOTS: &str =
+    "this machine has no CA certificates: install the system's, or name some in ca_file";
 
-static SCHEME: LazyLock<Scheme> =
-    LazyLock::new(|| Scheme::preset("standard-webhooks").expect("a preset"));
-
-/// Sends webhooks. It follows no redirect and uses no proxy.
+/// Sends requests. It follows no redirect and uses no proxy.
 pub struct Client {
     http: reqwest::Client,
+    has_roots: bool,
     guard: Option<Guarded>,
+    /// When each origin whose connections are kept was last used.
     pooled: Mutex<HashMap<Origin, Instant>>,
+    max_pooled: usize,
 }
 
-/// One webhook.
-pub struct Post<'a> {
+/// One POST, already signed.
+pub struct Request<'a> {
     /// Where to.
     pub url: &'a str,
-    /// Its `webhook-id`.
-    pub id: &'a str,
-    /// Each of these signs it; `None` sends it unsigned.
-    pub secrets: Option<&'a [String]>,
-    /// JSON.
+    /// All but the length and the host.
+    pub headers: Headers,
+    /// The body.
     pub body: Bytes,
-    /// Its `webhook-timestamp`.
+    /// What a `Retry-After` date is measured from.
     pub now: Timestamp,
     /// For the look-up, the connection and the answer's headers together.
     pub timeout: Duration,
 }
 
 #[derive(Clone)]
-struct Guarded(Arc<Guard>, Arc<dyn Resolver>);
+struct Guarded {
+    guard: Arc<Guard>,
+    resolver: Arc<dyn Resolver>,
+}
 
 impl Client {
     /// For URLs that the operator wrote.
@@ -63,11 +73,12 @@ impl Client {
     }
 
     /// For anyone else's.
-    pub fn guarded(config: &Config, resolver: Arc<dyn Resolver>) -> Result<Self> {
-        Self::new(
-            config.ca_file.as_deref(),
-            Some(Guarded(Arc::new(config.outbox.allowed_hosts.clone()), resolver)),
-        )
+    pub fn guarded(
+        ca_file: Option<&Path>,
+        guard: Guard,
+        resolver: Arc<dyn Resolver>,
+    ) -> Result<Self> {
+        Self::new(ca_file, Some(Guarded { guard: Arc::new(guard), resolver }))
     }
 
     fn new(ca_file: Option<&Path>, guard: Option<Guarded>) -> Result<Self> {
@@ -77,31 +88,31 @@ impl Client {
             reason = "ring has no post-quantum key exchange, but builds in seconds"
         )]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut builder = reqwest::Client::builder()
-            .user_agent(concat!("switchboard/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
-            .no_proxy()
-            .pool_idle_timeout(IDLE_TIME);
-        if let Some(file) = ca_file {
-            let roots =
-                reqwest::Certificate::from_pem_bundle(crate::config::read(file)?.as_bytes())
-                    .unwrap_or_default();
-            if roots.is_empty() {
-                return Err(ConfigError::new(
-                    file.display().to_string(),
-                    "holds no PEM certificate",
-                )
-                .into());
-            }
-            builder = builder.tls_certs_merge(roots);
-        }
-        if let Some(guard) = guard.clone() {
-            builder = builder.dns_resolver(guard);
-        }
-        let http = builder.build().map_err(|error| {
+        let builder = || {
+            let builder = reqwest::Client::builder()
+                .user_agent(concat!("switchboard/", env!("CARGO_PKG_VERSION")))
+                .redirect(reqwest::redirect::Policy::none())
+                .no_proxy()
+                .pool_idle_timeout(IDLE_TIME);
+            guard.clone().into_iter().fold(builder, reqwest::ClientBuilder::dns_resolver)
+        };
+        let own_roots = ca_file.map(read_roots).transpose()?.unwrap_or_default();
+        let mut has_roots = true;
+        // Only HTTPS needs the system's certificates, so their absence stops nothing else.
+        let http = builder().tls_certs_merge(own_roots.clone()).build().or_else(|_| {
+            has_roots = !own_roots.is_empty();
+            builder().tls_certs_only(own_roots).build()
+        });
+        let http = http.map_err(|error| {
             Error::Refused(format!("cannot set up HTTPS: {}", root_cause(&error)))
         })?;
-        Ok(Self { http, guard, pooled: Mutex::default() })
+        let max_pooled = MAX_POOLED_ORIGINS.min(descriptor_limit() / DESCRIPTORS_FOR_AN_ORIGIN);
+        Ok(Self { http, has_roots, guard, pooled: Mutex::default(), max_pooled })
+    }
+
+    /// Fails if there is no certificate to trust, so that no HTTPS request could succeed.
+    pub fn check_https(&self) -> Result<()> {
+        if self.has_roots { Ok(()) } else { Err(Error::Refused(NO_ROOTS.into())) }
     }
 
     /// The client underneath, for requests that are not webhooks of ours.
@@ -109,12 +120,12 @@ impl Client {
         &self.http
     }
 
-    /// Signs and sends, in bounded time and memory.
-    pub async fn post(&self, post: Post<'_>) -> Reply {
-        let (now, timeout) = (post.now, post.timeout);
-        let mut response = match tokio::time::timeout(timeout, self.send(post)).await {
+    /// Sends a request, in bounded time and memory.
+    pub async fn post(&self, request: Request<'_>) -> Reply {
+        let Request { now, timeout, .. } = request;
+        let mut response = match tokio::time::timeout(timeout, self.send(request)).await {
             Ok(Ok(response)) => response,
-            Ok(Err(error)) => return Reply::failed(error),
+            Ok(Err(failure)) => return failure,
             Err(_) => return Reply::timed_out(timeout),
         };
         let mut start = Vec::new();
@@ -128,51 +139,56 @@ impl Client {
         let _ = tokio::time::timeout(ANSWER_TIME.min(timeout), read).await;
 
         let status = response.status().as_u16();
-        let error = match status {
-            200..300 => None,
-            300..400 => Some(format!("answered {status}, and redirects are not followed")),
-            _ => Some(format!("answered {status}")),
+        let header = |name| response.headers().get(name).map(|value| storable(value.as_bytes()));
+        let outcome = match (status, header(LOCATION)) {
+            (200..300, _) => Reply::default(),
+            (300..400, Some(location)) => Reply::failed(format!(
+                "answered {status} with Location: {location:.800}, and redirects are not followed"
+            )),
+            (300..400, None) => {
+                Reply::failed(format!("answered {status}, and redirects are not followed"))
+            }
+            _ => Reply::failed(format!("answered {status}")),
         };
-        let retry_after = response
-            .headers()
-            .get(RETRY_AFTER)
-            .and_then(|value| retry_after(value.to_str().ok()?, now));
-        Reply { status: Some(status), error, output: crate::storable(&start), retry_after }
+        let retry_after = header(RETRY_AFTER).and_then(|value| retry_after(&value, now));
+        Reply { status: Some(status), output: storable(&start), retry_after, ..outcome }
     }
 
     async fn send(
         &self,
-        Post { url, id, secrets, body, now, .. }: Post<'_>,
-    ) -> Result<reqwest::Response, String> {
-        let url = parse_url(url).map_err(|why| format!("the URL {why}"))?;
+        Request { url, mut headers, body, .. }: Request<'_>,
+    ) -> Result<Response, Reply> {
+        let url = parse_url(url).map_err(|why| Reply::failed(format!("the URL {why}")))?;
+        if url.scheme() == "https" && !self.has_roots {
+            return Err(Reply::shortage(NO_ROOTS));
+        }
         // At every attempt, and for IP literals, which never reach a resolver. A new connection
         // goes through the guard again, so it is made to an address that was checked.
-        if let Some(Guarded(guard, resolver)) = &self.guard {
-            guard.check(&url, &**resolver).await.map_err(|refusal| refusal.to_string())?;
-        }
-        let mut headers =
-            Headers::from_iter([("content-type", "application/json"), ("webhook-id", id)]);
-        match secrets {
-            Some(secrets) => {
-                SCHEME.sign(secrets, &mut headers, &body, now).map_err(|error| error.to_string())?
-            }
-            None => headers.set("webhook-timestamp", now.as_second().to_string()),
+        if let Some(Guarded { guard, resolver }) = &self.guard {
+            guard.check(&url, &**resolver).await.map_err(|refusal| match refusal {
+                GuardError::Dns(..) if is_out_of_descriptors() => Reply::shortage(refusal),
+                _ => Reply::failed(refusal),
+            })?;
         }
         if !self.may_pool(url.origin()) {
             headers.set(CONNECTION.as_str(), "close");
         }
-        let request = headers
-            .iter()
+        let request = (headers.iter())
             .fold(self.http.post(url), |request, (name, value)| request.header(name, value));
-        request.body(body).send().await.map_err(|error| Self::describe(&error))
+        request.body(body).send().await.map_err(|error| {
+            match error.is_connect() && (is_shortage(&error) || is_out_of_descriptors()) {
+                true => Reply::shortage(Self::describe(&error)),
+                false => Reply::failed(Self::describe(&error)),
+            }
+        })
     }
 
     fn may_pool(&self, origin: Origin) -> bool {
-        let Ok(mut pooled) = self.pooled.lock() else { return false };
+        let mut pooled = self.pooled.lock();
         let now = Instant::now();
-        if pooled.len() == MAX_POOLED_ORIGINS && !pooled.contains_key(&origin) {
+        if pooled.len() >= self.max_pooled && !pooled.contains_key(&origin) {
             pooled.retain(|_, used| now - *used < IDLE_TIME);
-            if pooled.len() == MAX_POOLED_ORIGINS {
+            if pooled.len() >= self.max_pooled {
                 return false;
             }
         }
@@ -185,9 +201,11 @@ impl Client {
         let cause = root_cause(error);
         match cause.to_string() {
             text if cause.is::<GuardError>() => text,
-            text if text.contains("certificate") => {
-                format!("its TLS certificate is not trusted: {text}")
-            }
+            text if text.contains("CaUsedAsEndEntity") => "its TLS certificate is not trusted: it is \
+                marked as a CA's, which a server's own must not be. Make it again with \
+                `-addext basicConstraints=critical,CA:FALSE`, or have the CA in ca_file sign another"
+                .into(),
+            text if text.contains("certificate") => format!("its TLS certificate is not trusted: {text}"),
             text if error.is_connect() => format!("cannot connect: {text}"),
             text => format!("no answer: {text}"),
         }
@@ -196,7 +214,7 @@ impl Client {
 
 impl Resolve for Guarded {
     fn resolve(&self, name: Name) -> Resolving {
-        let Self(guard, resolver) = self.clone();
+        let Self { guard, resolver } = self.clone();
         Box::pin(async move {
             let addresses = guard.resolve(name.as_str(), &*resolver).await?;
             Ok(Box::new(addresses.into_iter().map(|address| SocketAddr::new(address, 0))) as _)
@@ -213,15 +231,11 @@ pub fn parse_url(text: &str) -> Result<Url, String> {
     }
 }
 
-pub(crate) fn check_secrets(secrets: &[String]) -> Result<(), ConfigError> {
-    let mut headers = Headers::from_iter([("webhook-id", "")]);
-    SCHEME.sign(secrets, &mut headers, b"", Timestamp::UNIX_EPOCH).map_err(|error| match error {
-        switchboard_api::verify::Error::Config(ConfigError { place, .. }) => ConfigError::new(
-            place,
-            "must be base64, with or without whsec_ in front; `openssl rand -base64 32` makes one",
-        ),
-        other => ConfigError::new("secret", other.to_string()),
-    })
+fn read_roots(file: &Path) -> Result<Vec<Certificate>> {
+    match Certificate::from_pem_bundle(read_text(file)?.as_bytes()) {
+        Ok(roots) if !roots.is_empty() => Ok(roots),
+        _ => Err(ConfigError::new(file.display().to_string(), "holds no PEM certificate").into()),
+    }
 }
 
 /// Seconds, or an HTTP date.
@@ -229,10 +243,8 @@ fn retry_after(value: &str, now: Timestamp) -> Option<Duration> {
     if !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit()) {
         return Some(Duration::from_secs(value.parse().unwrap_or(u64::MAX)));
     }
-    httpdate::parse_http_date(value)
-        .ok()?
-        .duration_since(UNIX_EPOCH + now.as_duration().unsigned_abs())
-        .ok()
+    let date = httpdate::parse_http_date(value).ok()?;
+    date.duration_since(UNIX_EPOCH + now.as_duration().unsigned_abs()).ok()
 }
 
 fn root_cause<'a>(error: &'a (dyn StdError + 'static)) -> &'a (dyn StdError + 'static) {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
@@ -10,23 +11,37 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 
-use super::Reply;
-use crate::Config;
+use switchboard_ledger::storable;
+
+use super::reply::{Reply, is_shortage};
 
 /// How much of the end of its output is kept.
 const TAIL_BYTES: usize = 4096;
 const READ_BYTES: usize = 64 << 10;
 
-/// No shell reads `words`, and `input` reaches the command only on standard input.
+/// A command, and what it is given.
+pub(crate) struct Invocation<'a> {
+    /// The program and its arguments. No shell reads them.
+    pub(crate) words: &'a [String],
+    /// Where it runs, and where a relative path to the program starts.
+    pub(crate) directory: &'a Path,
+    pub(crate) variables: &'a [(&'a str, String)],
+    /// Its standard input.
+    pub(crate) input: &'a [u8],
+    pub(crate) timeout: Duration,
+}
+
+/// The path of a program, or its bare name if it is looked up on `PATH`.
+pub(crate) fn program(directory: &Path, name: &str) -> PathBuf {
+    if name.contains('/') { directory.join(name) } else { name.into() }
+}
+
 pub(crate) async fn run(
-    config: &Config,
-    words: &[String],
-    variables: &[(&str, String)],
-    input: &[u8],
-    timeout: Duration,
+    Invocation { words, directory, variables, input, timeout }: Invocation<'_>,
 ) -> Reply {
-    let mut command = Command::new(config.program(&words[0]));
-    command.args(&words[1..]).current_dir(config.directory());
+    let (name, program) = (&words[0], program(directory, &words[0]));
+    let mut command = Command::new(&program);
+    command.args(&words[1..]).current_dir(directory);
     // Our own variables hold secrets and the database's password.
     for (name, _) in std::env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"SWITCHBOARD_") || name == "PGPASSWORD" {
@@ -37,28 +52,31 @@ pub(crate) async fn run(
 
     let mut tail = Vec::new();
     let reply = match tokio::time::timeout(timeout, supervise(command, input, &mut tail)).await {
-        Ok(Ok(status)) => match status.code() {
-            Some(0) => Reply { status: Some(0), ..Reply::default() },
-            Some(code) => {
-                Reply { status: Some(code as u16), ..Reply::failed(format!("exited with {code}")) }
-            }
-            None => Reply::failed(format!(
-                "was killed by signal {}",
-                status.signal().unwrap_or_default()
-            )),
-        },
-        Ok(Err(error))
-            if error.kind() == io::ErrorKind::NotFound && config.program(&words[0]).is_file() =>
-        {
+        Ok(Ok(status)) => exited(status),
+        Ok(Err(error)) if error.kind() == io::ErrorKind::NotFound && program.is_file() => {
             Reply::failed(format!(
-                "cannot run {}: its #! line names no program; was it saved with CRLF?",
-                words[0]
+                "cannot run {name}: its #! line names no program; was it saved with CRLF?"
             ))
         }
-        Ok(Err(error)) => Reply::failed(format!("cannot run {}: {error}", words[0])),
+        Ok(Err(error)) if is_shortage(&error) => {
+            Reply::shortage(format!("cannot run {name}: {error}"))
+        }
+        Ok(Err(error)) => Reply::failed(format!("cannot run {name}: {error}")),
         Err(_) => Reply::timed_out(timeout),
     };
-    Reply { output: crate::storable(&tail), ..reply }
+    Reply { output: storable(&tail), ..reply }
+}
+
+fn exited(status: ExitStatus) -> Reply {
+    match status.code() {
+        Some(0) => Reply { status: Some(0), ..Reply::default() },
+        Some(code) => {
+            Reply { status: Some(code as u16), ..Reply::failed(format!("exited with {code}")) }
+        }
+        None => {
+            Reply::failed(format!("was killed by signal {}", status.signal().unwrap_or_default()))
+        }
+    }
 }
 
 async fn supervise(

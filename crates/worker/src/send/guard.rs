@@ -4,10 +4,11 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::LazyLock;
 
-use async_trait::async_trait;
 use ipnet::IpNet;
 use serde::Deserialize;
 use url::{Host, Url};
+
+use super::resolver::Resolver;
 
 /// IANA's special-purpose ranges, and multicast. IPv6 outside 2000::/3 is refused as a whole.
 const SPECIAL: [&str; 23] = [
@@ -35,23 +36,6 @@ const SPECIAL: [&str; 23] = [
     "2620:4f:8000::/48",
     "3fff::/20",
 ];
-
-/// Turns a host's name into addresses.
-#[async_trait]
-pub trait Resolver: Send + Sync {
-    /// Every address of `host`.
-    async fn resolve(&self, host: &str) -> io::Result<Vec<IpAddr>>;
-}
-
-/// The operating system's resolver.
-pub struct SystemResolver;
-
-#[async_trait]
-impl Resolver for SystemResolver {
-    async fn resolve(&self, host: &str) -> io::Result<Vec<IpAddr>> {
-        Ok(tokio::net::lookup_host((host, 0)).await?.map(|address| address.ip()).collect())
-    }
-}
 
 /// Allows public addresses, and whatever `allowed_hosts` lists.
 #[derive(Debug, Clone, Default, Deserialize)]

@@ -1,37 +1,18 @@
-//! The ways out: a command, or a signed HTTP request.
+//! The ways out: a command, or an HTTP request. Nothing here knows of messages or the configuration.
 
 mod client;
 pub(crate) mod command;
 mod guard;
+mod headers;
+mod reply;
+mod resolver;
+mod signing;
 
-use std::time::Duration;
-
-pub(crate) use client::check_secrets;
-pub use client::{Client, Post, parse_url};
-pub use guard::{Guard, GuardError, Resolver, SystemResolver};
-
-/// How one try went.
-#[derive(Debug, Clone, Default, serde::Serialize)]
-#[non_exhaustive]
-pub struct Reply {
-    /// An HTTP status, or an exit code.
-    pub status: Option<u16>,
-    /// `None` if it succeeded.
-    pub error: Option<String>,
-    /// The start of an answer, or the end of a command's output.
-    pub output: String,
-    /// What `Retry-After` asked for.
-    #[serde(skip)]
-    pub retry_after: Option<Duration>,
-}
-
-impl Reply {
-    pub(crate) fn failed(error: impl ToString) -> Self {
-        let error = format!("{:.1000}", error.to_string());
-        Self { error: Some(crate::storable(error.as_bytes())), ..Self::default() }
-    }
-
-    pub(crate) fn timed_out(limit: Duration) -> Self {
-        Self::failed(format!("timed out after {limit:?}"))
-    }
-}
+pub use self::client::{Client, Request, parse_url};
+pub use self::guard::{Guard, GuardError};
+pub(crate) use self::headers::parse_headers;
+pub use self::headers::{Header, check_header};
+pub use self::reply::Reply;
+pub use self::resolver::{Resolver, SystemResolver};
+pub use self::signing::check_secrets;
+pub(crate) use self::signing::sign;

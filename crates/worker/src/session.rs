@@ -1,0 +1,110 @@
+//! One run of a worker on one ledger: the feeds, the dispatcher, pruning and reloads, together.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use switchboard_ledger::Retention;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::attempt::{Senders, Supplied};
+use crate::context::Context;
+use crate::dispatch::Driver;
+use crate::error::{Error, Result};
+use crate::feeds::{Emitted, Files};
+
+const PRUNE_INTERVAL: Duration = Duration::from_hours(1);
+const AFTER_FAILED_PRUNE: Duration = Duration::from_secs(10);
+
+pub(crate) struct Session {
+    pub(crate) context: Arc<Context>,
+    pub(crate) supplied: Supplied,
+    pub(crate) senders: watch::Sender<Arc<Senders>>,
+    pub(crate) files: Files,
+    pub(crate) driver: Driver,
+}
+
+impl Session {
+    /// Works until `shutdown`, or until the ledger's file is replaced.
+    pub(crate) async fn run(self, shutdown: impl Future<Output = ()>) -> Result<()> {
+        let Self { context, supplied, senders, files, driver } = self;
+        tracing::info!(handlers = context.plan().config().handlers.len(), "working");
+        let mut tasks = JoinSet::new();
+        tasks.spawn(files.watch());
+        tasks.spawn(Emitted::new(context.clone()).watch());
+        tasks.spawn(keep_pruning(context.clone()));
+        tasks.spawn(follow_reloads(context, supplied, senders));
+
+        let mut broken = None;
+        let stop = async {
+            tokio::select! {
+                () = shutdown => {}
+                Some(Err(panic)) = tasks.join_next() => broken = Some(Error::Refused(panic.to_string())),
+            }
+            tasks.abort_all();
+        };
+        let result = driver.run(stop).await;
+        tasks.shutdown().await;
+        broken.map_or(result, Err)
+    }
+
+    /// Takes in all that waits and does what is then due, unless `shutdown` comes first.
+    pub(crate) async fn run_once(mut self, shutdown: impl Future<Output = ()>) -> Result<()> {
+        let mut shutdown = std::pin::pin!(shutdown);
+        let take_in = async {
+            self.files.take_all().await?;
+            Emitted::new(self.context.clone()).take_all().await?;
+            prune(&self.context).await
+        };
+        tokio::select! {
+            () = &mut shutdown => return Ok(()),
+            taken = take_in => taken?,
+        }
+        self.driver.run(shutdown).await
+    }
+}
+
+async fn prune(context: &Context) -> Result<()> {
+    let plan = context.plan();
+    let config = plan.config();
+    let retention = Retention {
+        messages: config.retention,
+        event_ids: Duration::from_hours(24) * config.settings.dedup_days()?,
+        idempotency_keys: config.outbox.idempotency_window,
+    };
+    context.ledger.prune(retention, context.now()).await?;
+    Ok(())
+}
+
+async fn keep_pruning(context: Arc<Context>) {
+    loop {
+        let pruned =
+            prune(&context).await.inspect_err(|error| tracing::error!(%error, "cannot prune"));
+        // A short retention is kept to within about its own length.
+        let interval =
+            context.plan().config().retention.clamp(Duration::from_secs(1), PRUNE_INTERVAL);
+        tokio::time::sleep(if pruned.is_ok() { interval } else { AFTER_FAILED_PRUNE }).await;
+    }
+}
+
+/// Gives the dispatcher, and the ledger's emit trigger, what each new plan says.
+async fn follow_reloads(
+    context: Arc<Context>,
+    supplied: Supplied,
+    senders: watch::Sender<Arc<Senders>>,
+) {
+    let mut plans = context.plans.clone();
+    while plans.changed().await.is_ok() {
+        let plan = plans.borrow_and_update().clone();
+        let window = plan.config().outbox.idempotency_window;
+        match Senders::new(plan, &supplied) {
+            Ok(new) => _ = senders.send_replace(new.into()),
+            Err(error) => {
+                tracing::error!(%error, "handlers still run as they did before the reload")
+            }
+        }
+        if let Err(error) = context.ledger.set_idempotency_window(window).await {
+            tracing::error!(%error, "the idempotency window is still what it was before the reload");
+        }
+    }
+}
