@@ -55,13 +55,7 @@ impl Tx {
             let mut due = candidates.remove(&want.target).unwrap_or_default();
             due.sort_by_key(|candidate| (candidate.due_at, candidate.id));
             let admitted = want.admits(due.iter().map(|one| one.isolation), &mut holds_last_chance);
-            if admitted == want.count {
-                result.due.insert(want.target.clone());
-            } else if admitted < due.len() {
-                result.must_drain.insert(want.target.clone());
-            } else {
-                result.due.remove(&want.target);
-            }
+            result.note_supply(want, due.len(), admitted);
             chosen
                 .extend(due.into_iter().take(admitted).map(|candidate| (&want.target, candidate)));
         }

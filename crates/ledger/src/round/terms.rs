@@ -124,6 +124,20 @@ pub struct RoundResult {
     pub events: Vec<Event>,
 }
 
+impl RoundResult {
+    /// Notes what is left for a target, after `admitted` of the `found` deliveries were leased.
+    pub fn note_supply(&mut self, want: &Want, found: usize, admitted: usize) {
+        if admitted == want.count {
+            self.due.insert(want.target.clone());
+            return;
+        }
+        self.due.remove(&want.target);
+        if admitted < found {
+            self.must_drain.insert(want.target.clone());
+        }
+    }
+}
+
 /// A delivery that a worker holds.
 #[derive(Debug, Clone)]
 pub struct Leased {
