@@ -1,9 +1,10 @@
 -- What people and applications need in order to find messages and act on them.
+-- {bytewise} makes text sort by its bytes, so that all that starts alike is together.
 
 CREATE INDEX switchboard_messages_source ON switchboard_messages (source, id);
 CREATE INDEX switchboard_messages_tenant ON switchboard_messages (tenant, id) WHERE tenant <> '';
-CREATE INDEX switchboard_messages_type ON switchboard_messages (event_type, id);
-CREATE INDEX switchboard_messages_subject ON switchboard_messages (subject, id) WHERE subject IS NOT NULL;
+CREATE INDEX switchboard_messages_type ON switchboard_messages (event_type {bytewise}, id);
+CREATE INDEX switchboard_messages_subject ON switchboard_messages (subject {bytewise}, id) WHERE subject IS NOT NULL;
 DROP INDEX switchboard_deliveries_endpoint;
 CREATE INDEX switchboard_deliveries_target ON switchboard_deliveries (target, message_id);
 CREATE INDEX switchboard_deliveries_failed ON switchboard_deliveries (message_id) WHERE state = 'failed';

@@ -40,9 +40,9 @@ BEGIN
     AND idempotency_key = CAST(NEW.idempotency_key AS TEXT)
     AND created_at <= (SELECT ms - idempotency_window FROM switchboard_now, switchboard_settings);
 
-  -- A repeat ends here, quietly or not.
+  -- A repeat ends here, quietly or not. The content is empty once it has been erased.
   SELECT CASE
-    WHEN content = NEW.event_type || char(10) || CAST(NEW.payload AS TEXT) THEN RAISE(IGNORE)
+    WHEN content IN ('', NEW.event_type || char(10) || CAST(NEW.payload AS TEXT)) THEN RAISE(IGNORE)
     ELSE RAISE(ABORT, 'switchboard_emit: this idempotency_key was used with other content')
   END
   FROM switchboard_keys

@@ -42,6 +42,14 @@ pub enum Error {
         "the ledger cannot be migrated while an older worker is using it: stop every worker first"
     )]
     InUse,
+    /// Another process would not let SQLite's log be emptied.
+    #[error(
+        "another program is reading the ledger, so its log still holds what was erased: erase again when it has finished"
+    )]
+    LogInUse,
+    /// A ledger was not copied.
+    #[error(transparent)]
+    Copy(#[from] crate::copy::CopyRefusal),
     /// A file could not be used.
     #[error("{0}: {1}")]
     File(String, std::io::Error),

@@ -86,6 +86,10 @@ impl Ledger {
             .collect())
     }
 
+    pub(crate) fn options(&self) -> &Options {
+        &self.shared.options
+    }
+
     pub(crate) fn is_postgres(&self) -> bool {
         matches!(self.shared.options.database, Database::Postgres(_))
     }
@@ -181,7 +185,6 @@ impl Tx {
     }
 
     /// Undoes everything, and keeps the connection.
-    #[expect(dead_code, reason = "the operations that need it come next")]
     pub(crate) async fn roll_back(self) -> Result<()> {
         self.end("ROLLBACK").await
     }

@@ -6,11 +6,15 @@
 #![forbid(unsafe_code)]
 
 mod accept;
+mod act;
+mod copy;
 mod counts;
 mod database;
 mod emit;
+mod endpoints;
 mod error;
 mod event;
+mod find;
 mod handle;
 mod health;
 mod migrate;
@@ -26,10 +30,18 @@ mod subscribers;
 mod tail;
 
 pub use crate::accept::{Accepted, BATCH_BYTES, BATCH_MESSAGES, NewDelivery, NewMessage};
+pub use crate::act::{Acting, Replayed, Router};
+pub use crate::copy::{Contents, CopyRefusal};
 pub use crate::database::options::{Access, Database, Options};
 pub use crate::emit::{Emit, MAX_PAYLOAD_BYTES};
+pub use crate::endpoints::{
+    Endpoint, EndpointEdit, MAX_OLD_SECRETS, Rotation, Sealed, SealedNewEndpoint,
+};
 pub use crate::error::{Error, Result};
 pub use crate::event::{Event, EventKind};
+pub use crate::find::{
+    Activity, Delivery, Detail, ErrorCount, Intervention, PayloadTest, Selection, TargetBacklog,
+};
 pub use crate::handle::Ledger;
 pub use crate::health::{Health, SLOW};
 pub use crate::prune::{ACTIVITY_RETENTION, Retention};
@@ -41,4 +53,4 @@ pub use crate::round::{
 pub use crate::staged::{Line, LineCursor, Staged};
 pub use crate::status::{Count, Status};
 pub use crate::subscribers::{SealedEndpoint, Subscription};
-pub use crate::tail::Tail;
+pub use crate::tail::{Logged, Tail};

@@ -54,6 +54,12 @@ pub(crate) async fn version(connection: &mut Connection) -> Result<usize> {
     Ok(count.value()?.unwrap_or_default())
 }
 
+/// Whether one of the migrations creates a table with this name.
+pub(crate) fn creates_table(name: &str) -> bool {
+    let statement = format!("CREATE TABLE {name} (");
+    MIGRATIONS.iter().flat_map(|migration| migration.shared).any(|text| text.contains(&statement))
+}
+
 /// Whether a SQLite file holds anyone else's tables.
 pub(crate) const OTHERS_TABLES: &str = "SELECT 1 FROM sqlite_master
     WHERE type = 'table' AND name NOT GLOB 'switchboard_*' AND name NOT GLOB 'sqlite_*' LIMIT 1";
@@ -112,6 +118,7 @@ async fn apply(connection: &mut Connection, options: &Options) -> Result<()> {
     for (number, migration) in (1usize..).zip(&MIGRATIONS).skip(found) {
         let shared =
             migration.shared.concat().replace("{serial}", serial).replace("{integer}", integer);
+        let shared = shared.replace("{bytewise}", if postgres { "COLLATE \"C\"" } else { "" });
         let own = if postgres { migration.postgres } else { migration.sqlite };
         connection.script(&(shared + own)).await?;
         connection.fetch(sql!("INSERT INTO switchboard_migrations VALUES (?)", number)).await?;

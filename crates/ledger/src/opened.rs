@@ -90,7 +90,7 @@ async fn open_sqlite(
     }
     let database = Identity::of(path).ok_or_else(missing)?;
     let mut connection = Connection::open(options, "").await?;
-    check_encoding(&mut connection, "PRAGMA encoding").await?;
+    check_encoding(&mut connection).await?;
     let found = migrate::version(&mut connection).await?;
     if found == 0 && if_missing == IfMissing::Fail {
         return Err(missing());
@@ -115,7 +115,7 @@ async fn open_sqlite(
 async fn open_postgres(options: &Options) -> Result<()> {
     let connect = async {
         let mut connection = Connection::open(options, "switchboard").await?;
-        check_encoding(&mut connection, "SHOW server_encoding").await?;
+        check_encoding(&mut connection).await?;
         let found = migrate::version(&mut connection).await?;
         Ok((connection, found))
     };
@@ -127,7 +127,9 @@ async fn open_postgres(options: &Options) -> Result<()> {
     Ok(())
 }
 
-async fn check_encoding(connection: &mut Connection, question: &str) -> Result<()> {
+pub(crate) async fn check_encoding(connection: &mut Connection) -> Result<()> {
+    let question =
+        if connection.is_postgres() { "SHOW server_encoding" } else { "PRAGMA encoding" };
     match connection.script(question).await?.value::<String>()?.unwrap_or_default() {
         encoding if encoding.replace('-', "") == "UTF8" => Ok(()),
         other => Err(Error::NotUtf8(other)),

@@ -74,7 +74,6 @@ impl Tx {
     }
 
     /// Sets the state of messages that have no deliveries.
-    #[expect(dead_code, reason = "the operations that need it come next")]
     pub(crate) async fn set_state(
         &mut self,
         messages: BTreeSet<i64>,

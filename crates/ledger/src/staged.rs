@@ -51,12 +51,7 @@ impl Ledger {
     /// The oldest staged events, in order. If there are more than a batch of them, the first few of
     /// some other lines come too, and `cursor` moves on to the lines after those.
     pub async fn staged(&self, cursor: &mut LineCursor) -> Result<Vec<Staged>> {
-        let columns =
-            ["event_id", "tenant", "event_type"].map(|name| self.as_bytes(name)).join(", ");
-        let is_timed = if self.is_postgres() { "TRUE" } else { "typeof(emitted_at) = 'integer'" };
-        let select = format!(
-            "SELECT id, emitted_at, size, CASE WHEN {is_timed} THEN id END AS timed, {columns}"
-        );
+        let select = self.select_staged();
         let oldest =
             format!("{select} FROM switchboard_staged WHERE refusal IS NULL ORDER BY id LIMIT ?");
         let mut staged: Vec<Staged> = self.read(sql!(oldest, BATCH_MESSAGES)).await?.records()?;
@@ -148,6 +143,14 @@ impl Ledger {
             "UPDATE switchboard_settings SET idempotency_window = ? WHERE idempotency_window <> ?";
         tx.execute(sql!(update, window, window)).await?;
         tx.commit().await.map(drop)
+    }
+
+    /// `SELECT` with the columns that a [`Staged`] is read from.
+    pub(crate) fn select_staged(&self) -> String {
+        let columns =
+            ["event_id", "tenant", "event_type"].map(|name| self.as_bytes(name)).join(", ");
+        let is_timed = if self.is_postgres() { "TRUE" } else { "typeof(emitted_at) = 'integer'" };
+        format!("SELECT id, emitted_at, size, CASE WHEN {is_timed} THEN id END AS timed, {columns}")
     }
 
     /// Selects a text column as bytes, since SQLite lets an application store text that is not UTF-8.

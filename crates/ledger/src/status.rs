@@ -12,6 +12,7 @@ use crate::records::{Record, State};
 
 /// Counts, and what waits.
 #[derive(Debug, Clone, Serialize, ToSchema)]
+#[schema(as = LedgerStatus)]
 #[non_exhaustive]
 pub struct Status {
     /// Messages by source and state.
@@ -38,20 +39,26 @@ pub struct Count {
 }
 
 impl Ledger {
-    /// Reads the counts.
-    pub async fn status(&self, now: Timestamp) -> Result<Status> {
+    /// How many messages each source has in each state, in order.
+    pub async fn counts(&self) -> Result<Vec<Count>> {
         let counts =
             sql!("SELECT source, state, messages FROM switchboard_counts WHERE messages > 0");
         let mut counts: Vec<Count> = self.read(counts).await?.records()?;
         counts.sort_by(|a, b| (&a.source, a.state).cmp(&(&b.source, b.state)));
+        Ok(counts)
+    }
 
-        let oldest = format!(
-            "SELECT {} FROM switchboard_messages m WHERE m.state = 'pending' ORDER BY m.state, m.id LIMIT 1",
+    /// Reads the counts, and finds what has waited longest.
+    pub async fn status(&self, now: Timestamp) -> Result<Status> {
+        // A range, or PostgreSQL may go through every id and hope to meet a pending message soon.
+        let oldest = sql!(format!(
+            "SELECT {} FROM switchboard_messages m WHERE m.state BETWEEN 'pending' AND 'pending'
+             ORDER BY m.state, m.id LIMIT 1",
             Record::COLUMNS
-        );
+        ));
         let mut status = Status {
-            counts,
-            oldest_pending: self.read(sql!(oldest)).await?.records()?.pop(),
+            counts: self.counts().await?,
+            oldest_pending: self.read(oldest).await?.records()?.pop(),
             due_since: self.due_targets(now).await?.iter().map(|due| due.since).min(),
             staged: 0,
             staged_set_aside: 0,

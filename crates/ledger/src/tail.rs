@@ -19,19 +19,33 @@ pub struct Tail {
     gaps: BTreeMap<i64, Instant>,
 }
 
+/// An event that has been read from the lifecycle log.
+#[derive(Debug, Clone)]
+pub struct Logged {
+    /// How far the log had been read with this event, for [`Ledger::tail_after`].
+    pub position: i64,
+    /// The event.
+    pub event: Event,
+}
+
 impl Ledger {
     /// Starts following after the `recent` latest events.
     pub async fn tail(&self, recent: usize) -> Result<Tail> {
         let query =
             sql!("SELECT id FROM switchboard_lifecycle ORDER BY id DESC LIMIT 1 OFFSET ?", recent);
         let last = self.read(query).await?.value()?.unwrap_or_default();
-        Ok(Tail { ledger: self.clone(), last, gaps: BTreeMap::new() })
+        Ok(self.tail_after(last))
+    }
+
+    /// Goes on following from the position of an event that was read earlier.
+    pub fn tail_after(&self, position: i64) -> Tail {
+        Tail { ledger: self.clone(), last: position, gaps: BTreeMap::new() }
     }
 }
 
 impl Tail {
     /// Events that have been committed since the last call; perhaps none.
-    pub async fn poll(&mut self) -> Result<Vec<Event>> {
+    pub async fn poll(&mut self) -> Result<Vec<Logged>> {
         self.gaps.retain(|_, since| since.elapsed() < PATIENCE);
         let select = || sql!("SELECT id, event FROM switchboard_lifecycle WHERE");
         let mut rows = Vec::new();
@@ -50,7 +64,8 @@ impl Tail {
             self.gaps.extend(skipped.map(|skipped| (skipped, Instant::now())));
             self.last = self.last.max(id);
             // A newer worker may write kinds that this build does not know.
-            events.extend(serde_json::from_str::<Event>(&row.get::<String>("event")?).ok());
+            let event = serde_json::from_str(&row.get::<String>("event")?).ok();
+            events.extend(event.map(|event| Logged { position: self.last, event }));
         }
         Ok(events)
     }

@@ -1,0 +1,206 @@
+//! Copies a whole ledger into an empty one, on either database.
+//!
+//! It reads one snapshot and writes one transaction, so a copy that is interrupted leaves nothing.
+
+mod tables;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use self::tables::{Reader, Table};
+use crate::database::connection::Connection;
+use crate::database::options::{Database, Options};
+use crate::database::pool::{DEADLINE, within};
+use crate::database::sql::sql;
+use crate::error::{Error, Result};
+use crate::find::Dialect;
+use crate::handle::{Ledger, Tx};
+use crate::migrate;
+
+/// Checking a table reads all of it in one statement.
+const COPY_DEADLINE: Duration = Duration::from_hours(1);
+/// Has one row from the start.
+const SETTINGS: &str = "switchboard_settings";
+/// Changes whenever a message, an emitted event or an endpoint is added.
+const NEWEST_IDS: &str = "SELECT coalesce((SELECT max(id) FROM switchboard_messages), 0)
+    + coalesce((SELECT max(id) FROM switchboard_staged), 0) + coalesce((SELECT max(id) FROM switchboard_endpoints), 0)";
+
+/// How much a ledger holds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Contents {
+    /// Messages in any state.
+    pub messages: usize,
+    /// Endpoints, each with its secrets.
+    pub endpoints: usize,
+    /// Idempotency keys.
+    pub keys: usize,
+    /// Pending messages, and emitted events that no worker has picked up.
+    pub waiting: usize,
+    /// Rows in all tables.
+    pub rows: usize,
+}
+
+/// Why a ledger was not copied. The destination is as it was.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum CopyRefusal {
+    /// One of the two ledgers has a worker.
+    #[error("a worker is running ({0}): stop every worker first")]
+    Worker(String),
+    /// The destination holds something.
+    #[error("the destination is not an empty ledger: {0} has rows")]
+    NotEmpty(String),
+    /// Something was added to the source meanwhile, and would have been left behind.
+    #[error(
+        "something was emitted or added during the copy: stop what writes to the ledger, and copy again"
+    )]
+    Changed,
+    /// The copy is not the same as the source.
+    #[error("the copy of {0} differs from the original, so nothing was kept")]
+    Differs(String),
+    /// SQLite lets an application store anything in any column.
+    #[error(
+        "{0} holds a value that cannot be copied ({1}): let a worker pick up what has been emitted"
+    )]
+    Unreadable(String, String),
+}
+
+impl Ledger {
+    /// Whether there is a ledger, found out without creating or changing anything.
+    pub async fn exists(options: &Options) -> Result<bool> {
+        if matches!(&options.database, Database::Sqlite(path) if !path.exists()) {
+            return Ok(false);
+        }
+        let look = async {
+            let mut connection = Connection::open(options, "switchboard").await?;
+            crate::opened::check_encoding(&mut connection).await?;
+            let version = migrate::version(&mut connection).await?;
+            connection.close().await;
+            Ok(version > 0)
+        };
+        within(DEADLINE * 3, look).await
+    }
+
+    /// Says what [`copy_to`](Self::copy_to) would copy, or why it would not. With no `destination`,
+    /// only this ledger is checked.
+    pub async fn rehearse_copy(&self, destination: Option<&Self>) -> Result<Contents> {
+        for ledger in [Some(self), destination].into_iter().flatten() {
+            ledger.refuse_workers().await?;
+        }
+        let tables = Table::all(self).await?;
+        if let Some(destination) = destination {
+            for table in tables.iter().filter(|table| table.name != SETTINGS) {
+                if !destination.read(table.any_row()).await?.is_empty() {
+                    return Err(CopyRefusal::NotEmpty(table.name.clone()).into());
+                }
+            }
+        }
+        let (ledger, mut rows) = (self.with_deadline(COPY_DEADLINE), BTreeMap::new());
+        for Table { name, .. } in &tables {
+            let count = ledger.read(sql!(format!("SELECT count(*) FROM {name}"))).await?.value()?;
+            rows.insert(name.as_str(), count.unwrap_or_default());
+        }
+        let pending = sql!("SELECT count(*) FROM switchboard_messages WHERE state = 'pending'");
+        let pending: usize = ledger.read(pending).await?.value()?.unwrap_or_default();
+        Ok(Contents {
+            messages: rows["switchboard_messages"],
+            endpoints: rows["switchboard_endpoints"],
+            keys: rows["switchboard_keys"],
+            waiting: pending + rows["switchboard_staged"],
+            rows: rows.values().sum(),
+        })
+    }
+
+    /// Copies everything into an empty ledger and checks it. `progress` is told after each batch how
+    /// many more rows have been copied.
+    pub async fn copy_to(
+        &self,
+        destination: &Self,
+        progress: &(dyn Fn(usize) + Sync),
+    ) -> Result<Contents> {
+        let contents = self.rehearse_copy(Some(destination)).await?;
+        let tables = Table::all(self).await?;
+        let mut source = Reader::open(self).await?;
+        let newest_ids: Option<i64> = source.fetch(sql!(NEWEST_IDS)).await?.value()?;
+        let mut tx = destination.with_deadline(COPY_DEADLINE).begin_in_turn().await?;
+        if tx.is_postgres() {
+            tx.execute(sql!("SET LOCAL idle_in_transaction_session_timeout = 0")).await?;
+            tx.execute(sql!("SET LOCAL enable_seqscan = on")).await?;
+        }
+        tx.execute(sql!(format!("DELETE FROM {SETTINGS}"))).await?;
+        for table in &tables {
+            if !tx.fetch(table.any_row()).await?.is_empty() {
+                return Err(CopyRefusal::NotEmpty(table.name.clone()).into());
+            }
+            source.copy(table, &mut tx, progress).await?;
+            let original: Option<String> =
+                source.fetch(table.summary(self.dialect())).await?.value()?;
+            if tx.fetch(table.summary(destination.dialect())).await?.value()? != original {
+                return Err(CopyRefusal::Differs(table.name.clone()).into());
+            }
+            if let Some(last_id) = source.last_id(table).await? {
+                tx.continue_ids(table, last_id).await?;
+            }
+        }
+        if self.dialect() != destination.dialect() {
+            tx.convert_keys(destination.dialect()).await?;
+        }
+        source.close().await;
+
+        self.refuse_workers().await?;
+        if self.read(sql!(NEWEST_IDS)).await?.value()? != newest_ids {
+            return Err(CopyRefusal::Changed.into());
+        }
+        if tx.is_postgres() {
+            for Table { name, .. } in &tables {
+                tx.execute(sql!(format!("ANALYZE {name}"))).await?;
+            }
+        }
+        tx.commit().await.map(|_| contents)
+    }
+
+    async fn refuse_workers(&self) -> Result<()> {
+        match self.workers().await? {
+            workers if workers.is_empty() => Ok(()),
+            workers => Err(Error::Copy(CopyRefusal::Worker(workers.join(", ")))),
+        }
+    }
+}
+
+impl Tx {
+    /// Makes a table's next id follow `last_id`, so that no id is ever used twice.
+    async fn continue_ids(&mut self, table: &Table, last_id: i64) -> Result<()> {
+        let name = &table.name;
+        if self.is_postgres() {
+            return self
+                .execute(sql!("SELECT setval(pg_get_serial_sequence(?, 'id'), ?)", name, last_id))
+                .await;
+        }
+        self.execute(sql!("DELETE FROM sqlite_sequence WHERE name = ?", name)).await?;
+        self.execute(sql!("INSERT INTO sqlite_sequence (name, seq) VALUES (?, ?)", name, last_id))
+            .await
+    }
+
+    /// An idempotency key remembers its type and payload: whole on SQLite, and hashed on PostgreSQL.
+    /// A hash cannot be undone, so they are read again from the event, where the payload is the
+    /// body's last member.
+    async fn convert_keys(&mut self, dialect: Dialect) -> Result<()> {
+        self.execute(sql!(match dialect {
+            Dialect::Postgres => {
+                "UPDATE switchboard_keys SET content = encode(sha256(convert_to(content, 'UTF8')), 'hex')
+                 WHERE content <> ''"
+            }
+            Dialect::Sqlite => {
+                r#"UPDATE switchboard_keys AS k SET content = coalesce(
+                     (SELECT event_type || char(10) || payload FROM switchboard_staged
+                      WHERE event_id = k.event_id AND tenant = k.tenant),
+                     (SELECT event_type || char(10)
+                        || substr(body, instr(body, ',"data":') + 8, length(body) - instr(body, ',"data":') - 8)
+                      FROM switchboard_messages m CROSS JOIN switchboard_bodies b
+                      WHERE m.event_id = k.event_id AND m.source = 'outbox' AND m.tenant = k.tenant
+                        AND b.message_id = m.id),
+                     '')"#
+            }
+        }))
+        .await
+    }
+}

@@ -1,0 +1,209 @@
+//! The ledger's tables as the database describes them, and how to read one through.
+
+use std::collections::VecDeque;
+
+use super::{COPY_DEADLINE, CopyRefusal};
+use crate::accept::BATCH_BYTES;
+use crate::database::connection::Connection;
+use crate::database::pool::within;
+use crate::database::rows::{Row, Rows};
+use crate::database::sql::{Sql, Value, sql};
+use crate::error::Result;
+use crate::find::{Dialect, fitting};
+use crate::handle::{Ledger, Tx};
+
+/// The most rows that are read and written at once.
+const BATCH_ROWS: usize = 4096;
+
+pub(super) struct Table {
+    pub(super) name: String,
+    columns: Vec<Column>,
+}
+
+/// Every column holds either whole numbers or text.
+struct Column {
+    name: String,
+    is_text: bool,
+}
+
+impl Table {
+    /// Every table that the migrations have made, less their own record.
+    pub(super) async fn all(ledger: &Ledger) -> Result<Vec<Self>> {
+        let query = match ledger.dialect() {
+            Dialect::Sqlite => {
+                "SELECT t.name AS table_name, c.name AS column_name, lower(c.type) AS kind
+                 FROM sqlite_master t, pragma_table_info(t.name) c
+                 WHERE t.type = 'table' AND t.name GLOB 'switchboard_*' ORDER BY 1"
+            }
+            Dialect::Postgres => {
+                "SELECT CAST(t.relname AS TEXT) AS table_name, CAST(c.attname AS TEXT) AS column_name,
+                   format_type(c.atttypid, NULL) AS kind
+                 FROM pg_class t JOIN pg_attribute c ON c.attrelid = t.oid
+                 WHERE t.relkind = 'r' AND t.relname LIKE 'switchboard%' AND pg_table_is_visible(t.oid)
+                   AND c.attnum > 0 AND NOT c.attisdropped ORDER BY 1"
+            }
+        };
+        let mut tables = Vec::<Self>::new();
+        for row in ledger.read(sql!(query)).await? {
+            let name: String = row.get("table_name")?;
+            let is_text = row.get::<String>("kind")? == "text";
+            let column = Column { name: row.get("column_name")?, is_text };
+            match tables.last_mut() {
+                Some(table) if table.name == name => table.columns.push(column),
+                _ => tables.push(Self { name, columns: vec![column] }),
+            }
+        }
+        tables.retain(|table| crate::migrate::creates_table(&table.name));
+        Ok(tables)
+    }
+
+    pub(super) fn any_row(&self) -> Sql {
+        sql!(format!("SELECT 1 FROM {} LIMIT 1", self.name))
+    }
+
+    /// Selects text that is the same for two tables with as many rows, the same sum of each column
+    /// of numbers, and as many bytes in each column of text.
+    pub(super) fn summary(&self, dialect: Dialect) -> Sql {
+        let sums = self.columns.iter().map(|column| match column.is_text {
+            true => format!("coalesce(sum({}), 0)", column.bytes(dialect)),
+            false => format!("coalesce(sum({} % 1000003), 0)", column.name),
+        });
+        let sums = sums.collect::<Vec<_>>().join(" || ' ' || ");
+        sql!(format!("SELECT count(*) || ' ' || {sums} FROM {}", self.name))
+    }
+
+    fn column_names(&self) -> String {
+        self.columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join(", ")
+    }
+
+    fn values(&self, row: &Row) -> Result<Vec<Value>> {
+        let value = |Column { name, is_text }: &Column| match is_text {
+            true => row.optional(name).map(Value::Text),
+            false => row.optional(name).map(Value::Int),
+        };
+        let values: Result<_> = self.columns.iter().map(value).collect();
+        values.map_err(|error| CopyRefusal::Unreadable(self.name.clone(), error.to_string()).into())
+    }
+}
+
+impl Column {
+    fn bytes(&self, dialect: Dialect) -> String {
+        match dialect {
+            Dialect::Sqlite => format!("coalesce(octet_length({}), 0)", self.name),
+            Dialect::Postgres => {
+                format!("CAST(coalesce(octet_length({}), 0) AS BIGINT)", self.name)
+            }
+        }
+    }
+}
+
+/// One snapshot of a ledger.
+pub(super) struct Reader {
+    connection: Connection,
+    dialect: Dialect,
+}
+
+impl Reader {
+    pub(super) async fn open(ledger: &Ledger) -> Result<Self> {
+        let mut connection = Connection::open(ledger.options(), "switchboard").await?;
+        let begin = match ledger.dialect() {
+            Dialect::Sqlite => "BEGIN",
+            Dialect::Postgres => {
+                // So that two cursors read a table's rows in the same order.
+                "SET enable_seqscan = on; SET enable_indexscan = off; SET synchronize_seqscans = off; SET idle_in_transaction_session_timeout = 0;
+                 BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+            }
+        };
+        connection.script(begin).await?;
+        Ok(Self { connection, dialect: ledger.dialect() })
+    }
+
+    pub(super) async fn fetch(&mut self, sql: Sql) -> Result<Rows> {
+        within(COPY_DEADLINE, self.connection.fetch(sql)).await
+    }
+
+    pub(super) async fn close(self) {
+        self.connection.close().await;
+    }
+
+    /// The last id that a table has given out, if it gives them out.
+    pub(super) async fn last_id(&mut self, table: &Table) -> Result<Option<i64>> {
+        if table.columns.iter().all(|column| column.name != "id") {
+            return Ok(None);
+        }
+        let query = match self.dialect {
+            Dialect::Sqlite => "SELECT seq FROM sqlite_sequence WHERE name = ? AND seq > 0",
+            Dialect::Postgres => {
+                "SELECT pg_sequence_last_value(CAST(pg_get_serial_sequence(?, 'id') AS regclass))"
+            }
+        };
+        self.fetch(sql!(query, &table.name)).await?.value()
+    }
+
+    /// Copies a table's rows. It learns their sizes first, so that it never holds many large ones.
+    pub(super) async fn copy(
+        &mut self,
+        table: &Table,
+        tx: &mut Tx,
+        progress: &(dyn Fn(usize) + Sync),
+    ) -> Result<()> {
+        let (name, columns) = (&table.name, table.column_names());
+        let texts = table.columns.iter().filter(|column| column.is_text);
+        let size: String =
+            texts.map(|column| format!(" + {}", column.bytes(self.dialect))).collect();
+        let size = format!("CAST(0 AS BIGINT){size} AS size");
+        if self.dialect == Dialect::Postgres {
+            let declare = format!(
+                "DECLARE sizes CURSOR FOR SELECT {size} FROM {name};
+                 DECLARE contents CURSOR FOR SELECT {columns} FROM {name}"
+            );
+            self.script(&declare).await?;
+        }
+        let (mut sizes, mut last_rowid) = (VecDeque::<usize>::new(), i64::MIN);
+        loop {
+            if sizes.is_empty() {
+                sizes =
+                    self.next("sizes", &size, name, last_rowid, BATCH_ROWS).await?.column()?.into();
+            }
+            let count = fitting(sizes.iter().copied(), BATCH_BYTES);
+            if count == 0 {
+                break;
+            }
+            sizes.drain(..count);
+            let rows = self.next("contents", &columns, name, last_rowid, count).await?.0;
+            if let (Dialect::Sqlite, Some(last)) = (self.dialect, rows.last()) {
+                last_rowid = last.get("place")?;
+            }
+            let values: Result<Vec<_>> = rows.into_iter().map(|row| table.values(&row)).collect();
+            let insert = format!("INSERT INTO {name} ({columns}) VALUES ?");
+            tx.execute(sql!(insert, Value::Rows(values?))).await?;
+            progress(count);
+        }
+        if self.dialect == Dialect::Postgres {
+            self.script("CLOSE ALL").await?;
+        }
+        Ok(())
+    }
+
+    /// The next `count` rows: from a cursor on PostgreSQL, and after a rowid on SQLite.
+    async fn next(
+        &mut self,
+        cursor: &str,
+        columns: &str,
+        table: &str,
+        last_rowid: i64,
+        count: usize,
+    ) -> Result<Rows> {
+        if self.dialect == Dialect::Postgres {
+            return self.script(&format!("FETCH {count} FROM {cursor}")).await;
+        }
+        let query = format!(
+            "SELECT {columns}, rowid AS place FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT ?"
+        );
+        self.fetch(sql!(query, last_rowid, count)).await
+    }
+
+    async fn script(&mut self, text: &str) -> Result<Rows> {
+        within(COPY_DEADLINE, self.connection.script(text)).await
+    }
+}

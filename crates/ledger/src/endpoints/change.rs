@@ -1,0 +1,173 @@
+//! Adding, changing and removing endpoints. Times in their history come from the database's clock,
+//! which is the one that stamps emitted events.
+
+use std::collections::BTreeSet;
+
+use crate::act::despite_deadlocks;
+use crate::database::sql::{Value, row, sql};
+use crate::error::Result;
+use crate::handle::{Ledger, Tx};
+use crate::records::Target;
+
+/// An endpoint that is ready to be stored.
+pub struct SealedNewEndpoint<'a> {
+    /// Whose it is.
+    pub tenant: Option<&'a str>,
+    /// Names the key that encrypted its secret and headers.
+    pub key_fingerprint: &'a str,
+    /// Its secret, encrypted.
+    pub secret: &'a str,
+    /// Everything else. It must have a URL and types.
+    pub fields: &'a EndpointEdit,
+}
+
+/// What to change about an endpoint. What is `None` stays, and empty text clears a field.
+#[derive(Debug, Clone, Default)]
+pub struct EndpointEdit {
+    /// Where its webhooks go, retries included.
+    pub url: Option<String>,
+    /// Replaces its types.
+    pub events: Option<BTreeSet<String>>,
+    /// What it is for.
+    pub description: Option<String>,
+    /// Its own headers, encrypted with the key that encrypted its secret.
+    pub headers: Option<String>,
+    /// The most that it is sent, such as `10/s`.
+    pub rate: Option<String>,
+    /// Enables or disables it.
+    pub active: Option<bool>,
+}
+
+impl Ledger {
+    /// Adds an endpoint and returns its id. It is `None`, and nothing is added, if there are
+    /// endpoints and none of them has this key.
+    pub async fn add_endpoint(&self, new: &SealedNewEndpoint<'_>) -> Result<Option<i64>> {
+        let mut tx = self.begin_in_turn().await?;
+        let insert = sql!(
+            "INSERT INTO switchboard_endpoints (tenant, url, active, key_fingerprint, secret) SELECT ?, ?, 1, ?, ?
+             WHERE EXISTS (SELECT 1 FROM switchboard_endpoints WHERE key_fingerprint = ?)
+               OR NOT EXISTS (SELECT 1 FROM switchboard_endpoints)
+             RETURNING id",
+            new.tenant.unwrap_or_default(),
+            new.fields.url.as_ref(),
+            new.key_fingerprint,
+            new.secret,
+            new.key_fingerprint
+        );
+        let Some(id) = tx.fetch(insert).await?.value()? else {
+            return tx.roll_back().await.map(|()| None);
+        };
+        tx.edit_endpoint(id, new.fields).await?;
+        tx.commit().await.map(|_| Some(id))
+    }
+
+    /// Changes an endpoint, if there is one with this id.
+    pub async fn edit_endpoint(&self, id: i64, edit: &EndpointEdit) -> Result<()> {
+        despite_deadlocks(|| async {
+            let mut tx = self.begin_in_turn().await?;
+            tx.edit_endpoint(id, edit).await?;
+            tx.commit().await.map(drop)
+        })
+        .await
+    }
+
+    /// Removes endpoints with their secrets, history and health. Their past deliveries stay.
+    pub async fn remove_endpoints(&self, ids: &[i64]) -> Result<()> {
+        despite_deadlocks(|| async {
+            let mut tx = self.begin_in_turn().await?;
+            for rows in [
+                "switchboard_endpoints WHERE id",
+                "switchboard_endpoint_types WHERE endpoint_id",
+                "switchboard_pauses WHERE endpoint_id",
+                "switchboard_old_secrets WHERE endpoint_id",
+            ] {
+                let ids = Value::list(ids.iter().copied());
+                tx.execute(sql!(format!("DELETE FROM {rows} IN (?)"), ids)).await?;
+            }
+            let targets: Vec<_> = ids.iter().map(Target::endpoint).collect();
+            let health = "DELETE FROM switchboard_health WHERE target IN (?)";
+            tx.execute(sql!(health, Value::list(&targets))).await?;
+            tx.commit().await.map(drop)
+        })
+        .await
+    }
+}
+
+impl Tx {
+    async fn edit_endpoint(&mut self, id: i64, edit: &EndpointEdit) -> Result<()> {
+        let before = sql!("SELECT url, active FROM switchboard_endpoints WHERE id = ?", id);
+        let Some(before) = self.fetch(before).await?.0.pop() else { return Ok(()) };
+        let old_url: String = before.get("url")?;
+        let is_enabled = edit.active == Some(true) && !before.get::<bool>("active")?;
+        self.execute(sql!(
+            "UPDATE switchboard_endpoints SET url = coalesce(?, url), headers = nullif(coalesce(?, headers), ''),
+               description = nullif(coalesce(?, description), ''), rate = nullif(coalesce(?, rate), '')
+             WHERE id = ?",
+            edit.url.as_ref(),
+            edit.headers.as_ref(),
+            edit.description.as_ref(),
+            edit.rate.as_ref(),
+            id
+        ))
+        .await?;
+        if let Some(events) = &edit.events {
+            self.subscribe(id, events).await?;
+        }
+        if edit.active == Some(false) {
+            self.disable_endpoint(id, None).await?;
+        }
+        if is_enabled {
+            self.enable_endpoint(id).await?;
+        }
+        let target = Target::endpoint(id);
+        if is_enabled || edit.url.as_ref().is_some_and(|url| *url != old_url) {
+            // Its first success then brings its backlog forward, as if it had recovered by itself.
+            self.execute(sql!(
+                "UPDATE switchboard_health SET failing_since = NULL, failures = 0, paused_until = NULL,
+                   hasten_before = (SELECT ms FROM switchboard_now) WHERE target = ?",
+                &target
+            ))
+            .await?;
+        } else if edit.active == Some(true) {
+            self.end_pauses(&[target]).await?;
+        }
+        Ok(())
+    }
+
+    async fn enable_endpoint(&mut self, id: i64) -> Result<()> {
+        self.execute(sql!("UPDATE switchboard_endpoints SET active = 1 WHERE id = ?", id)).await?;
+        self.execute(sql!(
+            "UPDATE switchboard_pauses SET until = (SELECT ms FROM switchboard_now)
+             WHERE endpoint_id = ? AND until IS NULL",
+            id
+        ))
+        .await
+    }
+
+    /// Sets an endpoint's types. One that it has already keeps its starting time.
+    async fn subscribe(&mut self, id: i64, events: &BTreeSet<String>) -> Result<()> {
+        // One time for both, so that no event falls between an old pattern and its successor.
+        let now: Option<i64> = self.fetch(sql!("SELECT ms FROM switchboard_now")).await?.value()?;
+        self.execute(sql!(
+            "UPDATE switchboard_endpoint_types SET until = ?
+             WHERE endpoint_id = ? AND until IS NULL AND event_type NOT IN (?)",
+            now,
+            id,
+            Value::list(events)
+        ))
+        .await?;
+        let types = Value::rows(events.iter().map(|name| row![name, name.contains('*')]));
+        self.execute(sql!(
+            "WITH v (name, starred) AS (VALUES ?)
+             INSERT INTO switchboard_endpoint_types (endpoint_id, tenant, event_type, is_pattern, since)
+             SELECT e.id, e.tenant, name, starred, ? FROM v CROSS JOIN switchboard_endpoints e
+             WHERE e.id = ? AND name NOT IN (
+               SELECT event_type FROM switchboard_endpoint_types WHERE endpoint_id = ? AND until IS NULL)",
+            types,
+            now,
+            id,
+            id
+        ))
+        .await
+    }
+}

@@ -1,0 +1,131 @@
+//! The ledger's endpoints as people manage them. Secrets and headers come and go encrypted.
+
+mod change;
+mod secrets;
+mod tests_sent;
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+pub use self::change::{EndpointEdit, SealedNewEndpoint};
+pub use self::secrets::{MAX_OLD_SECRETS, Rotation, Sealed};
+use crate::database::rows::{FromRow, Row};
+use crate::database::sql::{Sql, Value, sql};
+use crate::error::Result;
+use crate::handle::Ledger;
+use crate::records::Target;
+
+/// An endpoint and how it is doing, without its secret or headers.
+#[derive(Debug, Clone, PartialEq, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct Endpoint {
+    /// Never used again after it is removed.
+    pub id: i64,
+    /// Where its webhooks go.
+    pub url: String,
+    /// Whose it is.
+    pub tenant: Option<String>,
+    /// Patterns for the types that it wants.
+    pub events: Vec<String>,
+    /// False once it has been disabled.
+    pub active: bool,
+    /// What it is for.
+    pub description: Option<String>,
+    /// The most that each worker sends it, such as `10/s`.
+    pub rate: Option<String>,
+    /// Whether it has headers of its own. They are never shown.
+    pub has_headers: bool,
+    /// When it last answered 2xx.
+    pub last_success_at: Option<Timestamp>,
+    /// Since when every attempt has failed.
+    pub failing_since: Option<Timestamp>,
+    /// Until when it has asked, with `Retry-After`, to be left alone.
+    pub paused_until: Option<Timestamp>,
+    /// How many deliveries are due, wait for a retry or are being sent.
+    pub waiting: usize,
+}
+
+impl Ledger {
+    /// Up to `limit` endpoints with ids above `after`, in order; only `tenant`'s if it is given.
+    pub async fn endpoints(
+        &self,
+        tenant: Option<&str>,
+        after: i64,
+        limit: usize,
+    ) -> Result<Vec<Endpoint>> {
+        let which = sql!("e.id > ?", after).and("e.tenant = ?", tenant);
+        self.select_endpoints(which.then(sql!("ORDER BY e.id LIMIT ?", limit))).await
+    }
+
+    /// One endpoint, unless it is not `tenant`'s.
+    pub async fn endpoint(&self, id: i64, tenant: Option<&str>) -> Result<Option<Endpoint>> {
+        Ok(self.select_endpoints(sql!("e.id = ?", id).and("e.tenant = ?", tenant)).await?.pop())
+    }
+
+    /// How many active endpoints are failing.
+    pub async fn failing_endpoints(&self) -> Result<usize> {
+        let query = sql!(
+            "SELECT count(*) FROM switchboard_endpoints e CROSS JOIN switchboard_health h
+             WHERE e.active = 1 AND h.target = 'endpoint:' || e.id AND h.failing_since IS NOT NULL"
+        );
+        Ok(self.read(query).await?.value()?.unwrap_or_default())
+    }
+
+    async fn select_endpoints(&self, which: Sql) -> Result<Vec<Endpoint>> {
+        let query = sql!(
+            "SELECT e.id, e.url, e.tenant, e.active, e.description, e.rate, e.headers,
+               h.succeeded_at, h.failing_since, CASE WHEN h.paused_until > ? THEN h.paused_until END AS paused_until,
+               (SELECT count(*) FROM switchboard_deliveries
+                WHERE state = 'pending' AND target = 'endpoint:' || e.id AND due_at >= 0) AS waiting
+             FROM switchboard_endpoints e LEFT JOIN switchboard_health h ON h.target = 'endpoint:' || e.id WHERE",
+            Timestamp::now()
+        );
+        let mut endpoints: Vec<Endpoint> = self.read(query.then(which)).await?.records()?;
+
+        let types = sql!(
+            "SELECT endpoint_id, event_type FROM switchboard_endpoint_types
+             WHERE endpoint_id IN (?) AND until IS NULL",
+            Value::list(endpoints.iter().map(|endpoint| endpoint.id))
+        );
+        let mut events = HashMap::<i64, Vec<String>>::new();
+        for row in self.read(types).await? {
+            events.entry(row.get("endpoint_id")?).or_default().push(row.get("event_type")?);
+        }
+        let query = sql!(
+            "SELECT target || '' AS name, count(*) AS running FROM switchboard_deliveries
+             WHERE state = 'running' AND leased_until > 0 GROUP BY 1"
+        );
+        let mut running = HashMap::<Target, usize>::new();
+        for row in self.read(query).await? {
+            running.insert(row.get("name")?, row.get("running")?);
+        }
+        for endpoint in &mut endpoints {
+            endpoint.events = events.remove(&endpoint.id).unwrap_or_default();
+            endpoint.events.sort();
+            endpoint.waiting += running.get(&Target::endpoint(endpoint.id)).unwrap_or(&0);
+        }
+        Ok(endpoints)
+    }
+}
+
+impl FromRow for Endpoint {
+    fn from_row(row: &Row) -> Result<Self> {
+        Ok(Self {
+            id: row.get("id")?,
+            url: row.get("url")?,
+            tenant: Some(row.get::<String>("tenant")?).filter(|tenant| !tenant.is_empty()),
+            events: Vec::new(),
+            active: row.get("active")?,
+            description: row.optional("description")?,
+            rate: row.optional("rate")?,
+            has_headers: row.optional::<String>("headers")?.is_some(),
+            last_success_at: row.optional("succeeded_at")?,
+            failing_since: row.optional("failing_since")?,
+            paused_until: row.optional("paused_until")?,
+            waiting: row.get("waiting")?,
+        })
+    }
+}

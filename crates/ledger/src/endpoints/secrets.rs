@@ -1,0 +1,74 @@
+//! An endpoint's secrets, as they are stored.
+
+use jiff::Timestamp;
+
+use crate::database::sql::{Value, row, sql};
+use crate::error::Result;
+use crate::handle::Ledger;
+
+/// How many rotated-out secrets can sign beside an endpoint's current one.
+pub const MAX_OLD_SECRETS: usize = 10;
+
+/// An endpoint's current secret, encrypted.
+pub struct Sealed {
+    /// Names the key that encrypted it.
+    pub key_fingerprint: String,
+    /// The secret.
+    pub secret: String,
+}
+
+/// A new secret for an endpoint.
+pub struct Rotation {
+    /// The secret. If its key is not the endpoint's, the endpoint's headers are dropped.
+    pub new: Sealed,
+    /// Until when the secret that it replaces signs too. With `None`, every earlier one stops now.
+    pub overlap_until: Option<Timestamp>,
+}
+
+impl Ledger {
+    /// An endpoint's current secret, whether or not it is active.
+    pub async fn sealed_secret(&self, id: i64) -> Result<Option<Sealed>> {
+        let query =
+            sql!("SELECT key_fingerprint, secret FROM switchboard_endpoints WHERE id = ?", id);
+        let Some(row) = self.read(query).await?.0.pop() else { return Ok(None) };
+        Ok(Some(Sealed {
+            key_fingerprint: row.get("key_fingerprint")?,
+            secret: row.get("secret")?,
+        }))
+    }
+
+    /// Replaces an endpoint's secret, if there is one with this id.
+    pub async fn rotate_secret(&self, id: i64, rotation: &Rotation, now: Timestamp) -> Result<()> {
+        let Rotation { new, overlap_until } = rotation;
+        let mut tx = self.begin_in_turn().await?;
+        let take =
+            "DELETE FROM switchboard_old_secrets WHERE endpoint_id = ? RETURNING until, secret";
+        let mut old = Vec::<(Timestamp, String)>::new();
+        for row in tx.fetch(sql!(take, id)).await? {
+            old.push((row.get("until")?, row.get("secret")?));
+        }
+        if let Some(until) = *overlap_until {
+            let current = sql!("SELECT secret FROM switchboard_endpoints WHERE id = ?", id);
+            old.retain(|(until, _)| *until > now);
+            old.sort();
+            old.extend(tx.fetch(current).await?.value()?.map(|secret| (until, secret)));
+            if old.len() > MAX_OLD_SECRETS {
+                // The oldest is the one that the customer most likely still uses.
+                old.remove(1);
+            }
+            let rows = Value::rows(old.into_iter().map(|(until, secret)| row![id, secret, until]));
+            let keep = "INSERT INTO switchboard_old_secrets (endpoint_id, secret, until) VALUES ?";
+            tx.execute(sql!(keep, rows)).await?;
+        }
+        tx.execute(sql!(
+            "UPDATE switchboard_endpoints SET secret = ?, key_fingerprint = ?,
+               headers = CASE WHEN key_fingerprint = ? THEN headers END WHERE id = ?",
+            &new.secret,
+            &new.key_fingerprint,
+            &new.key_fingerprint,
+            id
+        ))
+        .await?;
+        tx.commit().await.map(drop)
+    }
+}

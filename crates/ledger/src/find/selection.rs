@@ -1,0 +1,167 @@
+//! Which messages are meant, and the same as conditions in SQL.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::database::sql::{Sql, Value, sql};
+use crate::handle::Ledger;
+use crate::records::{DeliveryState, OUTBOX, Record, State, Target};
+
+/// Which messages are meant. All that is given must hold, and the default is every message.
+#[derive(Clone, Default)]
+pub struct Selection {
+    /// One of these, unless there are none.
+    pub ids: Vec<i64>,
+    /// With an id below this, for the next page.
+    pub before: Option<i64>,
+    /// With this event id.
+    pub event_id: Option<String>,
+    /// From this source.
+    pub source: Option<String>,
+    /// Not from the outbox.
+    pub inbound_only: bool,
+    /// This tenant's; the empty string means those with no tenant.
+    pub tenant: Option<String>,
+    /// In this state.
+    pub state: Option<State>,
+    /// With a type that fits this pattern.
+    pub event_type: Option<String>,
+    /// With a subject that fits this pattern.
+    pub subject: Option<String>,
+    /// Received at this time or later.
+    pub since: Option<Timestamp>,
+    /// Received before this time.
+    pub until: Option<Timestamp>,
+    /// With a delivery to this target.
+    pub target: Option<Target>,
+    /// With a delivery, the same one, that is in one of these states, unless there are none.
+    pub delivery_states: Vec<DeliveryState>,
+    /// With a delivery, the same one, whose last error or output holds this text.
+    pub error: Option<String>,
+    /// With a payload that passes this test.
+    pub payload: Option<PayloadTest>,
+}
+
+/// A test of payloads. It is the caller's, since the ledger does not know how a body is laid out.
+#[derive(Clone)]
+pub struct PayloadTest {
+    /// Text that any body must hold to pass, which lets the database turn most of them away.
+    pub clues: Vec<String>,
+    /// Finds the payload in a message's body.
+    pub extract: for<'body> fn(&Record, &'body str) -> Option<&'body str>,
+    /// Whether a payload passes.
+    pub passes: Arc<dyn Fn(&str) -> bool + Send + Sync>,
+}
+
+impl Selection {
+    /// Whether the counts by source and state say how many are selected.
+    pub fn is_by_source_and_state_alone(&self) -> bool {
+        let texts = [&self.event_id, &self.tenant, &self.event_type, &self.subject];
+        texts.iter().all(|text| text.is_none())
+            && self.ids.is_empty()
+            && self.before.is_none()
+            && self.since.or(self.until).is_none()
+            && self.payload.is_none()
+            && !self.inbound_only
+            && !self.concerns_deliveries()
+    }
+
+    pub(crate) fn concerns_deliveries(&self) -> bool {
+        self.target.is_some() || self.error.is_some() || !self.delivery_states.is_empty()
+    }
+
+    /// Conditions on a message `m`, each starting with `AND`. The ids are left to the walk. `|| ''`
+    /// and `+ 0` keep the planners from using an index for them, since the walk has chosen one.
+    pub(super) fn on_message(&self, dialect: Dialect) -> Sql {
+        let mut conditions = sql!("")
+            .and("m.event_id || '' = ?", self.event_id.as_ref())
+            .and("m.source || '' = ?", self.source.as_ref())
+            .and("m.source <> ?", self.inbound_only.then_some(OUTBOX))
+            .and("m.tenant || '' = ?", self.tenant.as_ref())
+            .and("m.state || '' = ?", self.state)
+            .and("m.received_at + 0 >= ?", self.since)
+            .and("m.received_at + 0 < ?", self.until);
+        for (column, pattern) in [("event_type", &self.event_type), ("subject", &self.subject)] {
+            if let Some(pattern) = pattern {
+                let fits = dialect.fits(&format!("(m.{column} || '')"), pattern);
+                conditions = conditions.then(sql!("AND")).then(fits);
+            }
+        }
+        if self.concerns_deliveries() {
+            conditions = conditions.then(self.has_delivery(dialect));
+        }
+        for clue in self.payload.iter().flat_map(|test| &test.clues) {
+            let body = "(SELECT body FROM switchboard_bodies WHERE message_id = m.id)";
+            conditions = conditions.and(&dialect.holds(body), Some(clue));
+        }
+        conditions
+    }
+
+    /// Conditions on a delivery `d`, each starting with `AND`.
+    pub(crate) fn on_delivery(&self, dialect: Dialect) -> Sql {
+        let states = &self.delivery_states;
+        let states = (!states.is_empty()).then(|| Value::list(states.iter().copied()));
+        let conditions =
+            sql!("").and("d.target = ?", self.target.as_ref()).and("d.state || '' IN (?)", states);
+        let Some(text) = &self.error else { return conditions };
+        let in_last_attempt = format!(
+            "AND ({} OR (SELECT {} OR {} FROM switchboard_attempts a WHERE a.id =
+               (SELECT max(id + 0) FROM switchboard_attempts WHERE delivery_id = d.id)))",
+            dialect.holds("d.error"),
+            dialect.holds("a.error"),
+            dialect.holds("a.output"),
+        );
+        conditions.then(sql!(in_last_attempt, text, text, text))
+    }
+
+    /// Written without `EXISTS`, which PostgreSQL may turn into a join that starts at the deliveries.
+    fn has_delivery(&self, dialect: Dialect) -> Sql {
+        let has_one =
+            sql!("AND ((SELECT 1 FROM switchboard_deliveries d WHERE d.message_id = m.id")
+                .then(self.on_delivery(dialect))
+                .then(sql!("LIMIT 1) IS NOT NULL"));
+        // A message that was refused may have no delivery to hold the reason.
+        let by_error_alone = self.target.is_none() && self.delivery_states.is_empty();
+        has_one.then(match self.error.as_ref().filter(|_| by_error_alone) {
+            Some(text) => sql!(format!("OR {})", dialect.holds("m.refusal")), text),
+            None => sql!(")"),
+        })
+    }
+}
+
+/// The words in which the two databases differ about text.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Dialect {
+    Sqlite,
+    Postgres,
+}
+
+impl Ledger {
+    pub(crate) fn dialect(&self) -> Dialect {
+        if self.is_postgres() { Dialect::Postgres } else { Dialect::Sqlite }
+    }
+}
+
+impl Dialect {
+    /// The condition that `text` holds the literal text that is bound to its one `?`.
+    pub(crate) fn holds(self, text: &str) -> String {
+        match self {
+            Self::Sqlite => format!("instr({text}, ?) > 0"),
+            Self::Postgres => format!("strpos({text}, ?) > 0"),
+        }
+    }
+
+    /// The condition that `text` fits a pattern in which only the star is special.
+    pub(super) fn fits(self, text: &str, pattern: &str) -> Sql {
+        match self {
+            Self::Sqlite => {
+                sql!(format!("{text} GLOB ?"), pattern.replace('[', "[[]").replace('?', "[?]"))
+            }
+            Self::Postgres => {
+                let literal = pattern.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_");
+                sql!(format!("{text} LIKE ?"), literal.replace('*', "%"))
+            }
+        }
+    }
+}

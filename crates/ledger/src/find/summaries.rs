@@ -1,0 +1,141 @@
+//! Messages and deliveries in groups: by error, by target, by time and by type.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::selection::Selection;
+use crate::database::sql::{Value, sql};
+use crate::error::Result;
+use crate::handle::Ledger;
+use crate::records::{Record, State, Target};
+
+/// How many messages have a delivery whose last error is this one.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, ToSchema)]
+pub struct ErrorCount {
+    /// The error.
+    pub error: String,
+    /// How many messages.
+    pub count: usize,
+    /// The newest of them.
+    pub newest: i64,
+}
+
+/// A handler's or an endpoint's unfinished deliveries.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, ToSchema)]
+pub struct TargetBacklog {
+    /// Those that are due, wait for a retry, wait their turn or are running.
+    pub waiting: usize,
+    /// When the oldest of those was received.
+    pub waiting_since: Option<Timestamp>,
+    /// Those that have given up.
+    pub failed: usize,
+}
+
+/// How many of the messages that a source sent in one step of time are now in a state.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Activity {
+    /// When the step began.
+    pub start: Timestamp,
+    /// A source's name, `previews` or `outbox`.
+    pub source: String,
+    /// The state.
+    pub state: State,
+    /// How many.
+    pub count: usize,
+}
+
+impl Ledger {
+    /// The last errors of some messages' deliveries that `selection` means, the commonest first.
+    pub async fn count_errors(
+        &self,
+        messages: &[Record],
+        selection: &Selection,
+    ) -> Result<Vec<ErrorCount>> {
+        let ids = || Value::list(messages.iter().map(|message| message.id));
+        let query = sql!(
+            "SELECT error, count(*) AS messages, max(id) AS newest FROM (
+               SELECT id, refusal AS error FROM switchboard_messages WHERE id IN (?) AND refusal IS NOT NULL
+               UNION SELECT d.message_id, d.error FROM switchboard_deliveries d
+               WHERE d.message_id IN (?) AND d.error IS NOT NULL",
+            ids(),
+            ids()
+        )
+        .then(selection.on_delivery(self.dialect()))
+        .then(sql!(") errors GROUP BY error ORDER BY messages DESC, newest DESC"));
+        let rows = self.read(query).await?.into_iter();
+        rows.map(|row| {
+            let (count, newest) = (row.get("messages")?, row.get("newest")?);
+            Ok(ErrorCount { error: row.get("error")?, count, newest })
+        })
+        .collect()
+    }
+
+    /// The backlog of each handler that has one. It costs as much as there are unfinished messages.
+    pub async fn handler_backlogs(&self) -> Result<BTreeMap<Target, TargetBacklog>> {
+        let query = sql!(
+            "SELECT d.target, count(CASE WHEN d.state = 'failed' THEN 1 END) AS failed,
+               count(CASE WHEN d.state <> 'failed' THEN 1 END) AS waiting,
+               min(CASE WHEN d.state <> 'failed' THEN d.arrived_at END) AS waiting_since
+             FROM switchboard_messages m CROSS JOIN switchboard_deliveries d
+             WHERE m.state IN ('pending', 'failed') AND m.source <> 'outbox' AND d.message_id = m.id
+               AND d.state || '' IN ('pending', 'blocked', 'running', 'failed')
+             GROUP BY d.target"
+        );
+        let mut backlogs = BTreeMap::new();
+        for row in self.read(query).await? {
+            let backlog = TargetBacklog {
+                waiting: row.get("waiting")?,
+                waiting_since: row.optional("waiting_since")?,
+                failed: row.get("failed")?,
+            };
+            backlogs.insert(row.get("target")?, backlog);
+        }
+        Ok(backlogs)
+    }
+
+    /// The targets that have a pending delivery, due or not. A backlog costs it nothing.
+    pub async fn waiting_targets(&self) -> Result<Vec<Target>> {
+        let pending = "FROM switchboard_deliveries WHERE state = 'pending'";
+        let query = format!(
+            "WITH RECURSIVE t (name) AS (
+               SELECT (SELECT target {pending} ORDER BY target, due_at LIMIT 1)
+               UNION ALL SELECT (SELECT target {pending} AND target > name ORDER BY target, due_at LIMIT 1)
+               FROM t WHERE name IS NOT NULL)
+             SELECT name FROM t"
+        );
+        self.read(sql!(query)).await?.column()
+    }
+
+    /// Counts of what was received from `since` on, in steps. Both are whole minutes.
+    pub async fn activity(&self, since: Timestamp, step: Duration) -> Result<Vec<Activity>> {
+        let step = step.as_millis() as i64;
+        let query = sql!(
+            "SELECT minute - (minute - ?) % ? AS start, source, state, CAST(sum(messages) AS BIGINT) AS messages
+             FROM switchboard_activity WHERE minute >= ? AND messages > 0 GROUP BY 1, 2, 3",
+            since,
+            step,
+            since
+        );
+        let rows = self.read(query).await?.into_iter();
+        rows.map(|row| {
+            Ok(Activity {
+                start: row.get("start")?,
+                source: row.get("source")?,
+                state: row.get("state")?,
+                count: row.get("messages")?,
+            })
+        })
+        .collect()
+    }
+
+    /// The types that have been emitted for a tenant, or for anyone, in no order.
+    pub async fn emitted_types(&self, tenant: Option<&str>) -> Result<Vec<String>> {
+        let query = sql!("SELECT event_type FROM switchboard_emitted_types WHERE TRUE")
+            .and("tenant = ?", tenant);
+        self.read(query.then(sql!("GROUP BY event_type"))).await?.column()
+    }
+}
