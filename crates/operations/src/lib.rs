@@ -1,2 +1,79 @@
 //! Everything that a person or an application asks of Switchboard.
+//!
+//! Each rule is written here once, and the command line, the API and the console only call it.
+//! Every call on [`Operations`] takes a [`Scope`], and returns values that serialise as `--json`
+//! prints them, or an [`Error`] of one of four kinds.
 #![forbid(unsafe_code)]
+
+mod actions;
+mod copy;
+mod endpoints;
+mod error;
+mod events;
+mod filter;
+mod messages;
+mod page;
+mod payload;
+mod scope;
+mod setup;
+mod stats;
+mod status;
+
+use std::sync::Arc;
+
+pub use switchboard_ledger::{
+    Attempt, Count, Delivery, DeliveryState, Endpoint, ErrorCount, Event, EventKind, Intervention,
+    Ledger, Logged, OUTBOX, Record, State, Target, TargetBacklog,
+};
+use switchboard_worker::{Config, Plan};
+
+pub use crate::actions::{Changed, Erased, Replayed, Run};
+pub use crate::copy::Copied;
+pub use crate::endpoints::{
+    EndpointChange, EndpointWithSecret, Headers, NewEndpoint, Removed, Rotate, Tested,
+};
+pub use crate::error::{Error, ErrorKind, Result};
+pub use crate::events::{Emitted, Lifecycle, TailFrom};
+pub use crate::filter::{Filter, parse_time};
+pub use crate::messages::{Failures, Listed, Message, Total};
+pub use crate::page::{Page, Paging};
+pub use crate::scope::Scope;
+pub use crate::setup::{HandlerKind, HandlerSummary, SourceSummary};
+pub use crate::stats::{Period, SourceTally, Stats, Step, Tally};
+pub use crate::status::{Files, Status};
+
+/// A ledger and the configuration that goes with it. Cheap to clone.
+#[derive(Clone)]
+pub struct Operations {
+    ledger: Ledger,
+    plan: Arc<Plan>,
+    /// Why the configuration's handlers could not be read, if they could not.
+    handlers_problem: Option<Arc<str>>,
+}
+
+impl Operations {
+    /// The state directory need not exist. The key is read when it is needed.
+    pub fn new(config: Config, ledger: Ledger) -> Result<Self> {
+        Ok(Self { ledger, plan: Arc::new(Plan::new(config)?), handlers_problem: None })
+    }
+
+    /// Says that the configuration was loaded without its handlers, and why. What needs them then
+    /// fails with that reason, and everything else works.
+    pub fn with_handlers_problem(self, problem: Option<String>) -> Self {
+        Self { handlers_problem: problem.map(Into::into), ..self }
+    }
+
+    /// The ledger.
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// The configuration.
+    pub fn config(&self) -> &Config {
+        self.plan.config()
+    }
+
+    fn require_handlers(&self) -> Result<()> {
+        self.handlers_problem.as_ref().map_or(Ok(()), |why| Err(Error::unavailable(why)))
+    }
+}

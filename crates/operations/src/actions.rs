@@ -1,0 +1,241 @@
+//! Replaying, cancelling and erasing the messages that a filter matches.
+
+use serde::Serialize;
+use switchboard_ledger::{Acting, OUTBOX, Record, Selection, State};
+use utoipa::ToSchema;
+
+use crate::Operations;
+use crate::error::{Error, Result};
+use crate::filter::Filter;
+use crate::page::Paging;
+use crate::scope::Scope;
+
+/// How an action is run.
+#[derive(Clone, Copy)]
+pub struct Run<'a> {
+    /// Whether only to count what would be changed.
+    pub dry_run: bool,
+    /// Told after each batch how many more have been changed.
+    pub progress: &'a (dyn Fn(usize) + Sync),
+}
+
+impl Run<'_> {
+    /// With nobody to tell of progress.
+    pub fn new(dry_run: bool) -> Self {
+        Self { dry_run, progress: &|_| {} }
+    }
+
+    pub(crate) fn by<'a>(&'a self, scope: &'a Scope) -> Acting<'a> {
+        Acting { actor: scope.actor(), dry_run: self.dry_run, progress: self.progress }
+    }
+}
+
+/// What an action changed, or would change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+pub struct Changed {
+    /// How many messages.
+    pub count: usize,
+}
+
+/// What a replay did, or would do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+pub struct Replayed {
+    /// How many messages are due again.
+    pub count: usize,
+    /// The same number.
+    pub replayed: usize,
+    /// Jobs that will not run, because their pull request has a newer one.
+    pub superseded: usize,
+    /// Messages that still have no handler.
+    pub unhandled: usize,
+    /// Messages that every handler still turns away.
+    pub filtered: usize,
+    /// Whether emitted messages match too, and were left alone since the filter did not name them.
+    pub outbox_left_alone: bool,
+}
+
+/// What was erased, or would be.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+pub struct Erased {
+    /// How many messages.
+    pub count: usize,
+    /// How many endpoints were removed with their tenant.
+    pub endpoints: usize,
+}
+
+impl Filter {
+    /// Whether a replay with this filter runs work again that has succeeded, so that a person
+    /// should be asked first.
+    pub fn replays_successes(&self) -> bool {
+        self.state == Some(State::Processed)
+    }
+
+    /// Refuses a filter that would let `action` touch everything. A tenant's scope is a filter.
+    fn require_narrow(&self, scope: &Scope, action: &str) -> Result<()> {
+        let is_everything = Self { outbox: false, ..self.clone() } == Self::default();
+        if is_everything && scope.tenant_name().is_none() {
+            let problem =
+                format!("{action} needs one, such as a source, a handler, a time or an id");
+            return Err(Error::invalid("filter", problem));
+        }
+        Ok(())
+    }
+}
+
+impl Operations {
+    /// Makes work due again: what has failed, unless the filter gives another state. It means
+    /// inbound work unless the filter names emitted messages.
+    pub async fn replay(&self, scope: &Scope, filter: &Filter, run: Run<'_>) -> Result<Replayed> {
+        let state = filter.state.unwrap_or(State::Failed);
+        let any_state = Filter { state: None, ..filter.clone() };
+        let mut selection = any_state.select(scope)?;
+        match state {
+            State::Processed => {
+                any_state.require_narrow(scope, "running what has succeeded again")?
+            }
+            State::Unhandled | State::Filtered | State::Cancelled => self.require_handlers()?,
+            State::Superseded => {
+                return Err(Error::invalid("state", "only a pull request's newest job can run"));
+            }
+            State::Pending | State::Failed => {}
+        }
+        let named = self.named_for_replay(scope, filter).await?;
+        let says_which_way = named.is_some()
+            || !filter.id.is_empty()
+            || selection.source.is_some()
+            || selection.tenant.is_some()
+            || selection.target.is_some();
+        let mut outbox_left_alone = false;
+        if !says_which_way {
+            let emitted = Selection { source: Some(OUTBOX.into()), ..selection.for_replay(state) };
+            outbox_left_alone = !self.ledger.list(&emitted, 1).await?.is_empty();
+            selection.inbound_only = true;
+        }
+        if let Some(named) = &named {
+            selection.ids = vec![named.id];
+        }
+
+        let route = |record: &mut Record, body: &str| self.plan.route(record, body);
+        let done = self.ledger.replay(&selection, state, &route, run.by(scope)).await?;
+        if let Some(named) = named.filter(|_| done == Default::default()) {
+            return Err(why_not_replayed(&named, state));
+        }
+        Ok(Replayed {
+            count: done.replayed,
+            replayed: done.replayed,
+            superseded: done.superseded,
+            unhandled: done.unhandled,
+            filtered: done.filtered,
+            outbox_left_alone,
+        })
+    }
+
+    /// Gives up on the pending, failed or unhandled work that matches.
+    pub async fn cancel(&self, scope: &Scope, filter: &Filter, run: Run<'_>) -> Result<Changed> {
+        let selection = filter.select(scope)?;
+        filter.require_narrow(scope, "cancelling")?;
+        if filter.state.is_some_and(|state| !State::UNFINISHED.contains(&state)) {
+            return Err(Error::invalid(
+                "state",
+                "only pending, failed or unhandled work can be cancelled",
+            ));
+        }
+        self.require_ids(scope, filter).await?;
+        Ok(Changed { count: self.ledger.cancel(&selection, run.by(scope)).await? })
+    }
+
+    /// Removes the payloads, subjects and outputs of the messages that match, and cancels what
+    /// waits. With a tenant and nothing else, its endpoints go too.
+    pub async fn erase(&self, scope: &Scope, filter: &Filter, run: Run<'_>) -> Result<Erased> {
+        let selection = filter.select(scope)?;
+        filter.require_narrow(scope, "erasing")?;
+        self.require_ids(scope, filter).await?;
+        let is_by_tenant_alone = Filter { tenant: None, ..filter.clone() } == Filter::default();
+        let whole_tenant =
+            selection.tenant.as_deref().filter(|_| is_by_tenant_alone && !selection.inbound_only);
+
+        let mut endpoints = 0;
+        if let Some(tenant) = whole_tenant {
+            // First, so that nothing more is sent to them meanwhile.
+            endpoints = self.remove_endpoints_of(tenant, run.dry_run).await?;
+        }
+        let count = self.ledger.erase(&selection, run.by(scope)).await?;
+        if !run.dry_run {
+            if let Some(tenant) = whole_tenant {
+                self.ledger.forget_tenant(tenant).await?;
+            }
+            self.ledger.finish_erasing().await?;
+        }
+        Ok(Erased { count, endpoints })
+    }
+
+    async fn remove_endpoints_of(&self, tenant: &str, dry_run: bool) -> Result<usize> {
+        let (mut count, mut after) = (0, 0);
+        loop {
+            let endpoints =
+                self.ledger.endpoints(Some(tenant), after, Paging::DEFAULT_LIMIT).await?;
+            let ids: Vec<_> = endpoints.iter().map(|endpoint| endpoint.id).collect();
+            let Some(&last) = ids.last() else { return Ok(count) };
+            if !dry_run {
+                self.ledger.remove_endpoints(&ids).await?;
+            }
+            count += ids.len();
+            after = last;
+        }
+    }
+
+    /// The messages that the filter names by id. One that is not there is an error.
+    async fn require_ids(&self, scope: &Scope, filter: &Filter) -> Result<Vec<Record>> {
+        if filter.id.is_empty() {
+            return Ok(Vec::new());
+        }
+        let by_id =
+            Filter { id: filter.id.clone(), tenant: filter.tenant.clone(), ..Filter::default() };
+        let found = self.ledger.list(&by_id.select(scope)?, filter.id.len()).await?;
+        let is_found = |id: &i64| found.binary_search_by(|record| id.cmp(&record.id)).is_ok();
+        match filter.id.iter().find(|id| !is_found(id)) {
+            Some(id) => Err(Error::not_found(format!("message {id}"))),
+            None => Ok(found),
+        }
+    }
+
+    /// The one message that an id or an event id names, if one does. An event id that is both
+    /// inbound and emitted means the inbound one.
+    async fn named_for_replay(&self, scope: &Scope, filter: &Filter) -> Result<Option<Record>> {
+        let mut by_id = self.require_ids(scope, filter).await?;
+        if let Some(inbound) = by_id.iter().find(|record| filter.outbox && record.source != OUTBOX)
+        {
+            return Err(Error::invalid("outbox", format!("message {} is inbound", inbound.id)));
+        }
+        let Some(event) = filter.event.as_ref().filter(|_| by_id.is_empty()) else {
+            return Ok(by_id.pop().filter(|_| by_id.is_empty()));
+        };
+        let selection = Filter { state: None, ..filter.clone() }.select(scope)?;
+        let inbound = Selection { inbound_only: true, ..selection.clone() };
+        match self.only_holder(&inbound, event).await? {
+            None => self.only_holder(&selection, event).await?,
+            found => found,
+        }
+        .map(Some)
+        .ok_or_else(|| Error::not_found(format!("event {event}")))
+    }
+}
+
+fn why_not_replayed(message: &Record, wanted: State) -> Error {
+    let (id, state) = (message.id, message.state.as_str());
+    if message.erased_at.is_some() {
+        return Error::conflict(format!("message {id} has been erased, so it cannot run again"));
+    }
+    if message.state == wanted {
+        let lacks = match wanted {
+            State::Pending => "is already due or running, or has no waiting".into(),
+            _ => format!("has no {state}"),
+        };
+        return Error::conflict(format!("message {id} {lacks} delivery that matches"));
+    }
+    let error = Error::conflict(match wanted {
+        State::Failed => format!("message {id} has not failed: it is {state}"),
+        _ => format!("message {id} is not {}: it is {state}", wanted.as_str()),
+    });
+    if message.state == State::Superseded { error } else { error.suggesting("state", state) }
+}

@@ -1,0 +1,126 @@
+//! The endpoints that the outbox delivers to.
+
+mod fields;
+mod secrets;
+mod sending;
+
+use serde::Serialize;
+use switchboard_ledger::{Delivery, Endpoint, SealedNewEndpoint, Target};
+use switchboard_worker::outbox::seal_headers;
+use utoipa::ToSchema;
+
+pub use self::fields::{EndpointChange, Headers, NewEndpoint};
+pub use self::secrets::{EndpointWithSecret, Rotate};
+pub use self::sending::Tested;
+use crate::Operations;
+use crate::error::{Error, Result};
+use crate::filter::Filter;
+use crate::page::{Among, Page, Paging};
+use crate::scope::Scope;
+
+/// An endpoint that has been removed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+pub struct Removed {
+    /// The id that it had.
+    pub id: i64,
+    /// Always true.
+    pub removed: bool,
+}
+
+impl Operations {
+    /// The endpoints, oldest first, each with its health.
+    pub async fn endpoints(&self, scope: &Scope, paging: &Paging) -> Result<Page<Endpoint>> {
+        let limit = paging.limit()?;
+        let after = paging.last_id(Among::Endpoints)?.unwrap_or_default();
+        let endpoints = self.ledger.endpoints(scope.tenant_name(), after, limit + 1).await?;
+        Ok(Page::cut(endpoints, limit, Among::Endpoints, |endpoint| endpoint.id))
+    }
+
+    /// One endpoint. Every other call about an endpoint starts here, so none leaves its scope.
+    pub async fn endpoint(&self, scope: &Scope, id: i64) -> Result<Endpoint> {
+        let found = self.ledger.endpoint(id, scope.tenant_name()).await?;
+        found.ok_or_else(|| Error::not_found(format!("endpoint {id}")))
+    }
+
+    /// Adds an endpoint for the scope's tenant. It gets nothing that was emitted before now.
+    pub async fn add_endpoint(
+        &self,
+        scope: &Scope,
+        new: &NewEndpoint,
+    ) -> Result<EndpointWithSecret> {
+        let mut fields = new.as_change().checked(self.config())?;
+        let secret = secrets::choose(new.secret.as_deref())?;
+        let key = self.key()?;
+        fields.headers = new.headers.checked()?.map(|headers| seal_headers(&key, &headers));
+        let sealed = SealedNewEndpoint {
+            tenant: scope.tenant_name(),
+            key_fingerprint: key.fingerprint(),
+            secret: &key.seal(&secret),
+            fields: &fields,
+        };
+        let id = self.ledger.add_endpoint(&sealed).await?;
+        let id = id.ok_or_else(|| self.other_key("the other endpoints' secrets were", "ID"))?;
+        Ok(EndpointWithSecret::new(self.endpoint(scope, id).await?, secret))
+    }
+
+    /// Changes an endpoint. What is emitted while it is disabled is not sent unless it is recovered.
+    pub async fn update_endpoint(
+        &self,
+        scope: &Scope,
+        id: i64,
+        change: &EndpointChange,
+    ) -> Result<Endpoint> {
+        self.endpoint(scope, id).await?;
+        let mut edit = change.checked(self.config())?;
+        if let Some(headers) = &change.headers {
+            edit.headers = Some(match headers.checked()? {
+                Some(headers) => seal_headers(&self.key_and_secret(id).await?.0, &headers),
+                None => String::new(),
+            });
+        }
+        self.ledger.edit_endpoint(id, &edit).await?;
+        self.endpoint(scope, id).await
+    }
+
+    /// Enables or disables an endpoint.
+    pub async fn set_endpoint_active(
+        &self,
+        scope: &Scope,
+        id: i64,
+        active: bool,
+    ) -> Result<Endpoint> {
+        let change = EndpointChange { active: Some(active), ..EndpointChange::default() };
+        self.update_endpoint(scope, id, &change).await
+    }
+
+    /// Removes an endpoint and its secrets. Its past deliveries stay.
+    pub async fn remove_endpoint(&self, scope: &Scope, id: i64) -> Result<Removed> {
+        self.endpoint(scope, id).await?;
+        self.ledger.remove_endpoints(&[id]).await?;
+        Ok(Removed { id, removed: true })
+    }
+
+    /// An endpoint's deliveries that match, newest first. The filter's state is the delivery's.
+    pub async fn endpoint_deliveries(
+        &self,
+        scope: &Scope,
+        id: i64,
+        filter: &Filter,
+        paging: &Paging,
+    ) -> Result<Page<Delivery>> {
+        self.endpoint(scope, id).await?;
+        if filter.endpoint.as_ref().is_some_and(|other| *other != id.to_string()) {
+            return Err(Error::invalid(
+                "endpoint",
+                format!("these are endpoint {id}'s deliveries"),
+            ));
+        }
+        let mut selection =
+            Filter { endpoint: Some(id.to_string()), ..filter.clone() }.select(scope)?;
+        if let Some(state) = filter.state {
+            selection = selection.in_state(state);
+        }
+        let Page { data, next } = self.page_of_records(&selection, paging).await?;
+        Ok(Page { data: self.ledger.deliveries(&data, Some(&Target::endpoint(id))).await?, next })
+    }
+}

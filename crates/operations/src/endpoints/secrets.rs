@@ -1,0 +1,134 @@
+//! Endpoints' secrets, and the key that encrypts them.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use switchboard_ledger::{Endpoint, Rotation, Sealed};
+use switchboard_worker::outbox::Key;
+use switchboard_worker::random_bytes;
+use switchboard_worker::send::check_secrets;
+use utoipa::ToSchema;
+
+use crate::Operations;
+use crate::error::{Error, Result};
+use crate::scope::Scope;
+
+/// How long a secret goes on signing after it has been rotated out.
+const OVERLAP: Duration = Duration::from_hours(24);
+/// The sizes that Standard Webhooks allows a key.
+const SECRET_BYTES: RangeInclusive<usize> = 24..=64;
+
+/// An endpoint with its secret.
+#[derive(Clone, Serialize, ToSchema)]
+pub struct EndpointWithSecret {
+    /// The endpoint.
+    #[serde(flatten)]
+    pub endpoint: Endpoint,
+    /// What its customer verifies signatures with.
+    pub secret: String,
+    /// Present if its headers were encrypted with a key that is lost, and have been dropped.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub headers_dropped: bool,
+}
+
+/// How to replace an endpoint's secret.
+#[derive(Clone, Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rotate {
+    /// Stops signing with every earlier secret at once. It works even if the old key is lost.
+    pub leaked: bool,
+    /// The new secret: 24 to 64 bytes in base64. One is made if it is left out.
+    pub secret: Option<String>,
+}
+
+impl EndpointWithSecret {
+    pub(super) fn new(endpoint: Endpoint, secret: String) -> Self {
+        Self { endpoint, secret, headers_dropped: false }
+    }
+}
+
+impl Operations {
+    /// An endpoint with its current secret.
+    pub async fn endpoint_secret(&self, scope: &Scope, id: i64) -> Result<EndpointWithSecret> {
+        let endpoint = self.endpoint(scope, id).await?;
+        Ok(EndpointWithSecret::new(endpoint, self.key_and_secret(id).await?.1))
+    }
+
+    /// Gives an endpoint a new secret. The old one signs too for 24 hours, unless it has leaked.
+    pub async fn rotate_endpoint(
+        &self,
+        scope: &Scope,
+        id: i64,
+        how: &Rotate,
+    ) -> Result<EndpointWithSecret> {
+        let before = self.endpoint(scope, id).await?;
+        let secret = choose(how.secret.as_deref())?;
+        let key = if how.leaked { self.key()? } else { self.key_and_secret(id).await?.0 };
+        let now = Timestamp::now();
+        let rotation = Rotation {
+            new: Sealed { key_fingerprint: key.fingerprint().into(), secret: key.seal(&secret) },
+            overlap_until: (!how.leaked).then(|| now + OVERLAP),
+        };
+        self.ledger.rotate_secret(id, &rotation, now).await?;
+        let endpoint = self.endpoint(scope, id).await?;
+        let headers_dropped = before.has_headers && !endpoint.has_headers;
+        Ok(EndpointWithSecret { endpoint, secret, headers_dropped })
+    }
+
+    /// Fails if any endpoint's secret cannot be read with this machine's key.
+    pub async fn check_key(&self) -> Result<()> {
+        let key = Key::load(&self.config().key_file).map_err(Error::unavailable)?;
+        match self.ledger.endpoints_with_another_key(key.as_ref().map(Key::fingerprint)).await? {
+            0 => Ok(()),
+            count => Err(self.other_key(&format!("the secrets of {count} endpoints were"), "ID")),
+        }
+    }
+
+    pub(super) fn key(&self) -> Result<Key> {
+        let path = &self.config().key_file;
+        Key::load(path).map_err(Error::unavailable)?.ok_or_else(|| {
+            Error::unavailable(format!(
+                "there is no {}: copy it from the machine or backup that has it; `switchboard init` makes a new one",
+                path.display()
+            ))
+        })
+    }
+
+    /// This machine's key, which must be the endpoint's, and the endpoint's secret.
+    pub(super) async fn key_and_secret(&self, id: i64) -> Result<(Key, String)> {
+        let key = self.key()?;
+        let sealed = self.ledger.sealed_secret(id).await?;
+        let sealed = sealed.ok_or_else(|| Error::not_found(format!("endpoint {id}")))?;
+        match key.open(&sealed.secret) {
+            Some(secret) => Ok((key, secret)),
+            None => Err(self.other_key(&format!("endpoint {id}'s secret was"), &id.to_string())),
+        }
+    }
+
+    pub(super) fn other_key(&self, what_was: &str, id: &str) -> Error {
+        Error::conflict(format!(
+            "{what_was} encrypted with another key: copy {} from the machine or backup that has it, \
+             or if it is lost, run `switchboard endpoint rotate {id} --leaked`",
+            self.config().key_file.display()
+        ))
+    }
+}
+
+/// The secret that was given, if it is sound, or else a new one.
+pub(super) fn choose(given: Option<&str>) -> Result<String> {
+    let Some(given) = given.map(str::trim) else {
+        return Ok(format!("whsec_{}", BASE64_STANDARD.encode(random_bytes::<32>())));
+    };
+    let encoded = given.strip_prefix("whsec_").unwrap_or(given).trim_end_matches('=');
+    let size = BASE64_STANDARD_NO_PAD.decode(encoded).map_or(0, |bytes| bytes.len());
+    if !SECRET_BYTES.contains(&size) || check_secrets(&[given.into()]).is_err() {
+        return Err(Error::invalid(
+            "secret",
+            "must be 24 to 64 bytes in base64, with or without whsec_ in front; `openssl rand -base64 32` makes one",
+        ));
+    }
+    Ok(given.into())
+}

@@ -1,0 +1,83 @@
+//! Sending an endpoint something on request: a sample, or what it has missed.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use switchboard_ledger::{Attempt, Endpoint};
+use switchboard_worker::outbox::{render, send_now};
+use utoipa::ToSchema;
+
+use crate::Operations;
+use crate::actions::{Changed, Run};
+use crate::error::{Error, Result};
+use crate::filter::parse_time;
+use crate::scope::{Scope, check_name};
+
+const TEST_TYPE: &str = "switchboard.test";
+const TEST_PAYLOAD: &str = r#"{"test":true}"#;
+
+/// How a test went. One that failed is no error: its `error` says why.
+#[derive(Debug, Clone, Serialize, ToSchema)]
+pub struct Tested {
+    /// The id of the message that records it.
+    pub message: i64,
+    /// The id that it was sent under.
+    pub event_id: String,
+    /// The attempt.
+    #[serde(flatten)]
+    pub attempt: Attempt,
+}
+
+impl Operations {
+    /// Sends an endpoint a signed sample now, of a type or else of `switchboard.test`, and records
+    /// it. Its data is `{"test":true}`. It is not retried, and does not count towards health.
+    pub async fn test_endpoint(
+        &self,
+        scope: &Scope,
+        id: i64,
+        event_type: Option<&str>,
+    ) -> Result<Tested> {
+        let endpoint = self.active_endpoint(scope, id).await?;
+        let event_type = event_type.unwrap_or(TEST_TYPE);
+        check_name("event", event_type)?;
+        let (key, _) = self.key_and_secret(id).await?;
+        let now = Timestamp::now();
+        let sealed =
+            self.ledger.sealed_endpoints(&[id], now).await?.pop().ok_or_else(|| disabled(id))?;
+        let event_id = uuid::Uuid::now_v7().to_string();
+        let body = render(event_type, now, TEST_PAYLOAD);
+        let attempt = send_now(self.config(), &key, sealed, &event_id, body.clone(), now)
+            .await
+            .map_err(Error::unavailable)?;
+        let names = (event_id.as_str(), event_type);
+        let message =
+            self.ledger.record_test(&endpoint, names, body, &attempt, scope.actor()).await?;
+        Ok(Tested { message, event_id, attempt })
+    }
+
+    /// Sends an endpoint what it failed to get from `since` on, and what it missed while it was
+    /// disabled or before it subscribed. `since` is written as in a filter.
+    pub async fn recover_endpoint(
+        &self,
+        scope: &Scope,
+        id: i64,
+        since: &str,
+        run: Run<'_>,
+    ) -> Result<Changed> {
+        let endpoint = match run.dry_run {
+            true => self.endpoint(scope, id).await?,
+            false => self.active_endpoint(scope, id).await?,
+        };
+        let since = parse_time("since", since)?;
+        Ok(Changed { count: self.ledger.recover(&endpoint, since, run.by(scope)).await? })
+    }
+
+    async fn active_endpoint(&self, scope: &Scope, id: i64) -> Result<Endpoint> {
+        Some(self.endpoint(scope, id).await?)
+            .filter(|endpoint| endpoint.active)
+            .ok_or_else(|| disabled(id))
+    }
+}
+
+fn disabled(id: i64) -> Error {
+    Error::conflict(format!("endpoint {id} is disabled: enable it first"))
+}

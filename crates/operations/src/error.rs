@@ -1,0 +1,97 @@
+//! Why something that was asked for was not done.
+
+use serde::Serialize;
+use switchboard_ledger as ledger;
+use utoipa::ToSchema;
+
+/// Why something was not done.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, ToSchema, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    /// Which of the four kinds it is.
+    #[serde(rename = "error")]
+    pub kind: ErrorKind,
+    /// A sentence that names the cause, and the field if there is one.
+    pub message: String,
+    /// The field of the input that is at fault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub field: Option<String>,
+    /// A value for that field which would have worked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suggestion: Option<String>,
+}
+
+/// What a caller can do about an [`Error`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ErrorKind {
+    /// There is no such thing within the scope.
+    NotFound,
+    /// The input is wrong, whatever the ledger holds.
+    Invalid,
+    /// The input does not go with how things stand.
+    Conflict,
+    /// The database, the key or the configuration cannot be used now.
+    Unavailable,
+}
+
+/// This crate's results.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// An error that concerns no one field.
+    pub fn new(kind: ErrorKind, message: impl ToString) -> Self {
+        Self { kind, message: message.to_string(), field: None, suggestion: None }
+    }
+
+    /// Says that there is no `what`, such as `message 7`.
+    pub fn not_found(what: impl std::fmt::Display) -> Self {
+        Self::new(ErrorKind::NotFound, format!("there is no {what}"))
+    }
+
+    /// Says what is wrong with a field.
+    pub fn invalid(field: &str, problem: impl std::fmt::Display) -> Self {
+        Self::new(ErrorKind::Invalid, format!("{field}: {problem}")).in_field(field)
+    }
+
+    /// Says why the input does not go with how things stand.
+    pub fn conflict(message: impl ToString) -> Self {
+        Self::new(ErrorKind::Conflict, message)
+    }
+
+    /// Says what cannot be used now.
+    pub fn unavailable(message: impl ToString) -> Self {
+        Self::new(ErrorKind::Unavailable, message)
+    }
+
+    /// Names the field that is at fault.
+    pub fn in_field(self, field: &str) -> Self {
+        Self { field: Some(field.into()), ..self }
+    }
+
+    pub(crate) fn suggesting(self, field: &str, value: impl ToString) -> Self {
+        Self { suggestion: Some(value.to_string()), ..self.in_field(field) }
+    }
+}
+
+impl From<ledger::Error> for Error {
+    fn from(error: ledger::Error) -> Self {
+        match error {
+            ledger::Error::Copy(_) => Self::conflict(error),
+            _ if error.is_refusal_of_data() => Self::new(ErrorKind::Invalid, error),
+            _ => Self::unavailable(error),
+        }
+    }
+}
+
+impl From<switchboard_worker::Error> for Error {
+    fn from(error: switchboard_worker::Error) -> Self {
+        use switchboard_worker::Error as Worker;
+
+        match error {
+            Worker::Ledger(error) => error.into(),
+            Worker::Config(_) | Worker::Refused(_) => Self::new(ErrorKind::Invalid, error),
+            _ => Self::unavailable(error),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Putting events in, and following what becomes of them.
+
+use std::io::BufRead;
+
+use serde::Serialize;
+use switchboard_api::inbox::SourceName;
+use switchboard_ledger::{self as ledger, Emit, Logged, Tail};
+use switchboard_worker::Ingested;
+use utoipa::ToSchema;
+
+use crate::Operations;
+use crate::error::{Error, ErrorKind, Result};
+use crate::scope::{Scope, check_name};
+
+/// An event that has been committed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, ToSchema)]
+pub struct Emitted {
+    /// The id that it is sent under; for a repeated key, the first one's.
+    pub event_id: String,
+}
+
+/// Where to start following lifecycle events.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TailFrom {
+    /// With this many of the latest, of every scope.
+    Recent(usize),
+    /// After the [`Logged::position`] of one that was read earlier.
+    After(i64),
+}
+
+/// A position among the lifecycle events that a scope sees.
+pub struct Lifecycle {
+    tail: Tail,
+    scope: Scope,
+}
+
+impl Lifecycle {
+    /// Events that have been committed since the last call; perhaps none. It does not wait.
+    pub async fn poll(&mut self) -> Result<Vec<Logged>> {
+        let mut events = self.tail.poll().await?;
+        events.retain(|logged| self.scope.sees(&logged.event));
+        Ok(events)
+    }
+}
+
+impl Operations {
+    /// Announces an event to the endpoints of the scope's tenant, or to those that have none.
+    pub async fn emit(
+        &self,
+        scope: &Scope,
+        event_type: &str,
+        payload: &str,
+        idempotency_key: Option<&str>,
+    ) -> Result<Emitted> {
+        check_name("type", event_type)?;
+        idempotency_key.map(|key| check_name("idempotency_key", key)).transpose()?;
+        let event = Emit { event_type, payload, idempotency_key, tenant: scope.tenant_name() };
+        Ok(Emitted { event_id: self.ledger.emit(event).await.map_err(Error::from_emitting)? })
+    }
+
+    /// The types that have been emitted, in order.
+    pub async fn event_types(&self, scope: &Scope) -> Result<Vec<String>> {
+        let mut types = self.ledger.emitted_types(scope.tenant_name()).await?;
+        types.sort();
+        Ok(types)
+    }
+
+    /// Stores events that the caller vouches for, from JSON lines. It stops at a bad line, with the
+    /// lines before it stored.
+    pub async fn ingest(
+        &self,
+        scope: &Scope,
+        source: &SourceName,
+        lines: impl BufRead,
+        progress: impl FnMut(Ingested),
+    ) -> Result<Ingested> {
+        scope.require_everyone("source")?;
+        self.require_handlers()?;
+        let ingest =
+            switchboard_worker::ingest(&self.ledger, self.config(), source, lines, progress);
+        ingest.await.map_err(|error| match error {
+            switchboard_worker::Error::Refused(unknown) => Error::new(ErrorKind::NotFound, unknown),
+            other => other.into(),
+        })
+    }
+
+    /// Starts following lifecycle events.
+    pub async fn tail(&self, scope: &Scope, from: TailFrom) -> Result<Lifecycle> {
+        let tail = match from {
+            TailFrom::Recent(count) => self.ledger.tail(count).await?,
+            TailFrom::After(position) => self.ledger.tail_after(position),
+        };
+        Ok(Lifecycle { tail, scope: scope.clone() })
+    }
+}
+
+impl Error {
+    /// Sorts what the database raised at an insert into `switchboard_emit`, whose rules are its own.
+    pub fn from_emitting(error: ledger::Error) -> Self {
+        if !error.is_refusal_of_data() {
+            return error.into();
+        }
+        let text = error.to_string();
+        let rule = text.split_once("switchboard_emit: ").map_or(text.as_str(), |(_, rule)| rule);
+        let columns = ["event_type", "idempotency_key", "event_id", "tenant"];
+        let field = match columns.into_iter().find(|column| rule.contains(column)) {
+            Some("event_type") => "type",
+            column => column.unwrap_or("payload"),
+        };
+        let kind = if rule.contains(" used") { ErrorKind::Conflict } else { ErrorKind::Invalid };
+        Self::new(kind, rule).in_field(field)
+    }
+}

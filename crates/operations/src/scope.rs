@@ -1,0 +1,94 @@
+//! Who is asking, and what exists for them.
+
+use switchboard_ledger::{Event, OUTBOX, Selection};
+
+use crate::error::{Error, Result};
+
+/// Who is asking, and what exists for them. Whatever is outside a scope is not found.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Scope {
+    actor: String,
+    reach: Reach,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Reach {
+    Everyone,
+    Outbox,
+    Tenant(String),
+}
+
+impl Scope {
+    /// Everything, inbound and of every tenant. What is created has no tenant. `actor` is kept with
+    /// each message that is changed.
+    pub fn everyone(actor: impl Into<String>) -> Self {
+        Self { actor: actor.into(), reach: Reach::Everyone }
+    }
+
+    /// As [`everyone`](Self::everyone), but with nothing inbound.
+    pub fn outbox(actor: impl Into<String>) -> Self {
+        Self { actor: actor.into(), reach: Reach::Outbox }
+    }
+
+    /// One tenant's messages and endpoints. What is created is that tenant's.
+    pub fn tenant(actor: impl Into<String>, tenant: &str) -> Result<Self> {
+        check_name("tenant", tenant)?;
+        Ok(Self { actor: actor.into(), reach: Reach::Tenant(tenant.into()) })
+    }
+
+    /// Who is asking.
+    pub fn actor(&self) -> &str {
+        &self.actor
+    }
+
+    /// The one tenant that it is limited to, if it is.
+    pub fn tenant_name(&self) -> Option<&str> {
+        if let Reach::Tenant(tenant) = &self.reach { Some(tenant) } else { None }
+    }
+
+    /// Whether anything inbound exists for it.
+    pub fn sees_inbound(&self) -> bool {
+        self.reach == Reach::Everyone
+    }
+
+    /// Fails, as if there were no `what`, unless everything is within this scope.
+    pub fn require_everyone(&self, what: &str) -> Result<()> {
+        if self.sees_inbound() { Ok(()) } else { Err(Error::not_found(format!("{what} here"))) }
+    }
+
+    /// The only way in which a selection reaches the ledger, so that none leaves its scope.
+    pub(crate) fn confine(&self, mut selection: Selection) -> Selection {
+        let mut is_outside = false;
+        if !self.sees_inbound() {
+            is_outside |=
+                selection.source.replace(OUTBOX.into()).is_some_and(|asked| asked != OUTBOX);
+        }
+        if let Some(tenant) = self.tenant_name() {
+            is_outside |=
+                selection.tenant.replace(tenant.into()).is_some_and(|asked| asked != tenant);
+        }
+        if is_outside {
+            // Nothing is both from the outbox and inbound, and no id is this low.
+            selection.inbound_only = true;
+            selection.before = Some(0);
+        }
+        selection
+    }
+
+    pub(crate) fn sees(&self, event: &Event) -> bool {
+        match &self.reach {
+            Reach::Everyone => true,
+            Reach::Outbox => event.source == OUTBOX,
+            Reach::Tenant(tenant) => event.tenant.as_ref() == Some(tenant),
+        }
+    }
+}
+
+/// Checks a tenant, a type or an idempotency key.
+pub(crate) fn check_name(field: &str, name: &str) -> Result<()> {
+    match name.chars().count() {
+        _ if name.contains('\0') => Err(Error::invalid(field, "cannot hold a NUL character")),
+        1..=255 => Ok(()),
+        _ => Err(Error::invalid(field, "must be 1 to 255 characters")),
+    }
+}
