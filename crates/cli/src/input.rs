@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 use switchboard_api::config::{MAX_FILE_BYTES, decode};
 
-use crate::output;
+use crate::output::{self, Output};
 
 /// A file, or standard input for `-` or `None`.
 pub fn open(path: Option<&Path>) -> Result<Box<dyn BufRead>> {
@@ -33,6 +33,21 @@ pub fn bytes(path: Option<&Path>, limit: usize) -> Result<Vec<u8>> {
 
 pub fn text(path: Option<&Path>, limit: usize) -> Result<String> {
     Ok(decode("the input", &bytes(path, limit)?)?.to_owned())
+}
+
+/// Asks a question, and reads a line. With `--json`, standard error is kept for the error's object
+/// unless a person is there.
+pub fn agrees(question: &str, out: Output) -> Result<bool> {
+    if !out.json || io::stdin().is_terminal() {
+        output::note(question);
+    }
+    let mut answer = Vec::new();
+    io::stdin()
+        .lock()
+        .take(100)
+        .read_until(b'\n', &mut answer)
+        .context("cannot read the answer")?;
+    Ok([&b"y"[..], b"yes"].iter().any(|yes| answer.trim_ascii().eq_ignore_ascii_case(yes)))
 }
 
 /// Standard input, trimmed. On a terminal it asks, and does not show what is typed.

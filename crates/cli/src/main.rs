@@ -3,6 +3,7 @@
 
 mod daemon;
 mod doctor;
+mod failure;
 mod init;
 mod input;
 mod output;
@@ -18,7 +19,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::output::Output;
 use crate::place::Place;
-use crate::worker::{endpoint, messages};
+use crate::worker::{actions, endpoint, events, messages, status};
 
 /// A webhook gateway: what it acknowledges is on disk.
 #[derive(Parser)]
@@ -55,22 +56,28 @@ enum Command {
     List(messages::List),
     /// Show a message with its payload and every attempt
     Show(messages::Show),
-    /// Make failed work due again
-    Replay(messages::Replay),
+    /// Make failed work due again; with --state, retry now or run again what has succeeded
+    Replay(actions::Args),
+    /// Give up on pending, failed or unhandled work
+    Cancel(actions::Args),
+    /// Remove payloads, subjects and outputs for good; with --tenant alone, its endpoints too
+    Erase(actions::Args),
     /// Store events that you vouch for, from JSON lines
-    Ingest(messages::Ingest),
+    Ingest(events::Ingest),
     /// Follow lifecycle events
-    Tail(messages::Tail),
+    Tail(events::Tail),
     /// Show counts; fails if work waits and nothing consumes it
     Status,
     /// Announce an event to its endpoints; the payload is read from standard input
-    Emit(messages::Emit),
+    Emit(events::Emit),
     /// Manage the endpoints that the outbox delivers to
     Endpoint(endpoint::Args),
     /// Check the set-up; fails if deliveries would be lost or refused
     Doctor,
     /// Create or upgrade the ledger's tables
     Migrate,
+    /// Copy the whole ledger into an empty one, on SQLite or PostgreSQL, and check it
+    Copy(worker::ledger::CopyArgs),
     /// Finish interrupted commits and forget old deliveries; `serve` does this hourly
     Sweep,
     /// Write the WebAssembly component to standard output
@@ -89,15 +96,13 @@ enum Command {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return failure::report_usage(&error),
+    };
     daemon::start_logging();
-    match run(cli).await {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            output::note(format!("error: {error:#}"));
-            ExitCode::FAILURE
-        }
-    }
+    let out = cli.output;
+    run(cli).await.map_or_else(|error| failure::report(&error, out), |()| ExitCode::SUCCESS)
 }
 
 async fn run(Cli { command, place, output: out }: Cli) -> Result<()> {
@@ -108,16 +113,19 @@ async fn run(Cli { command, place, output: out }: Cli) -> Result<()> {
         Command::Send(args) => args.run(&place, out).await,
         Command::Source(command) => command.run(&place, out),
         Command::Verify(args) => args.run(&place, out),
-        Command::List(args) => args.run(&place, out).await,
-        Command::Show(args) => args.run(&place, out).await,
-        Command::Replay(args) => args.run(&place, out).await,
-        Command::Ingest(args) => args.run(&place, out).await,
-        Command::Tail(args) => args.run(&place, out).await,
-        Command::Status => worker::status::run(&place, out).await,
-        Command::Emit(args) => args.run(&place, out).await,
-        Command::Endpoint(args) => args.run(&place, out).await,
+        Command::List(args) => place.operate(async |ledger| args.run(ledger, out).await).await,
+        Command::Show(args) => place.operate(async |ledger| args.run(ledger, out).await).await,
+        Command::Replay(args) => place.operate(async |ledger| args.replay(ledger, out).await).await,
+        Command::Cancel(args) => place.operate(async |ledger| args.cancel(ledger, out).await).await,
+        Command::Erase(args) => place.operate(async |ledger| args.erase(ledger, out).await).await,
+        Command::Ingest(args) => place.operate(async |ledger| args.run(ledger, out).await).await,
+        Command::Tail(args) => place.operate(async |ledger| args.run(ledger, out).await).await,
+        Command::Status => place.operate(async |ledger| status::run(ledger, out).await).await,
+        Command::Emit(args) => place.operate(async |ledger| args.run(ledger, out).await).await,
+        Command::Endpoint(args) => place.operate(async |ledger| args.run(ledger, out).await).await,
         Command::Doctor => doctor::run(&place, out).await,
-        Command::Migrate => messages::migrate(&place, out).await,
+        Command::Migrate => worker::ledger::migrate(&place, out).await,
+        Command::Copy(args) => place.operate(async |ledger| args.run(ledger, out).await).await,
         Command::Sweep => receiver::serve::sweep(&place, out).await,
         Command::Component => {
             ensure!(!std::io::stdout().is_terminal(), "this is binary: add `> switchboard.wasm`");

@@ -85,11 +85,29 @@ pub fn note(text: impl AsRef<str>) {
     let _ = writeln!(io::stderr(), "{}", escape_controls(text.as_ref()));
 }
 
-/// Shown only on a terminal, and gone when it is dropped.
-pub fn progress(what: &'static str) -> ProgressBar {
-    let style = ProgressStyle::with_template("{spinner} {human_pos} {msg}")
-        .unwrap_or(ProgressStyle::default_spinner());
-    ProgressBar::new_spinner().with_style(style).with_message(what)
+/// Shown only on a terminal, and gone when it is dropped. It is a bar if `total` is known.
+pub fn progress(what: &'static str, total: Option<usize>) -> ProgressBar {
+    let template = match total {
+        Some(_) => "{bar:30} {human_pos} of {human_len} {msg}, {eta} left",
+        None => "{spinner} {human_pos} {msg}",
+    };
+    let style = ProgressStyle::with_template(template).unwrap_or(ProgressStyle::default_spinner());
+    ProgressBar::new(total.unwrap_or_default() as u64).with_style(style).with_message(what)
+}
+
+/// A number of things, such as `1 message` or `2 messages`.
+pub fn counted(count: usize, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Text cut short enough for a table.
+pub fn brief(text: &str) -> String {
+    const LETTERS: usize = 80;
+
+    match text.char_indices().nth(LETTERS) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.into(),
+    }
 }
 
 pub fn time(time: Timestamp) -> String {

@@ -1,10 +1,12 @@
 //! Finds the configuration and the state directory, the same way for every command.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use switchboard_api::config::Settings;
-use switchboard_worker::{Config, Ledger, StateDir};
+use switchboard_ledger::Access;
+use switchboard_operations::Operations;
+use switchboard_worker::{Config, StateDir};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -41,20 +43,44 @@ impl Place {
     }
 
     pub fn config(&self) -> Result<Config> {
+        self.load(Config::load)
+    }
+
+    pub fn config_without_handlers(&self) -> Result<Config> {
+        self.load(Config::load_without_handlers)
+    }
+
+    /// Opens the ledger, changing neither its tables nor its settings. A mistake in a handler stops
+    /// only what needs the handlers.
+    pub async fn operations(&self) -> Result<Operations> {
+        let (config, problem) = match self.config() {
+            Ok(config) => (config, None),
+            Err(error) => (self.config_without_handlers()?, Some(format!("{error:#}"))),
+        };
+        let ledger = config.open_ledger(Access::Use).await?;
+        Ok(Operations::new(config, ledger)?.with_handlers_problem(problem))
+    }
+
+    /// Runs a command on the ledger, and then closes it in good order.
+    pub async fn operate(
+        &self,
+        command: impl AsyncFnOnce(&Operations) -> Result<()>,
+    ) -> Result<()> {
+        let operations = self.operations().await?;
+        let result = command(&operations).await;
+        operations.ledger().close().await;
+        result
+    }
+
+    fn load(&self, load: fn(&Path) -> switchboard_worker::Result<Config>) -> Result<Config> {
         let path = self.config_path();
         ensure!(
             path.try_exists().unwrap_or(true),
             "there is no {}: run `switchboard init`, go to where you ran it, or pass --config",
             path.display()
         );
-        let mut config = Config::load(&path)?;
+        let mut config = load(&path)?;
         config.state_dir = std::path::absolute(self.state_path()?)?;
         Ok(config)
-    }
-
-    pub async fn ledger(&self) -> Result<(Config, Ledger)> {
-        let config = self.config()?;
-        let ledger = Ledger::open(&config).await?;
-        Ok((config, ledger))
     }
 }

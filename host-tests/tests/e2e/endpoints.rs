@@ -129,14 +129,15 @@ fn each_kind_of_answer_has_its_rule(site: Site) {
 fn both_secrets_sign_for_a_day_and_neither_is_stored_or_shown(site: Site) {
     let sink = Sink::ok();
     site.configure(LOOPBACK);
+    let imported = "whsec_YS1zZWNyZXQtb2YtdHdlbnR5LWZvdXItYnl0ZXMh";
     site.run(
         &["endpoint", "add", &sink.url("/"), "--event", "thing", "--import-secret"],
-        &format!("{}\n", Site::SECRET),
+        &format!("{imported}\n"),
     );
     let rotate = |more: &[&str]| {
         text(&site.json(&[&["endpoint", "rotate", "1"], more].concat(), "")[0]["secret"])
     };
-    let secrets = [Site::SECRET.to_owned(), rotate(&[])];
+    let secrets = [imported.to_owned(), rotate(&[])];
     let worker = Paused::new(site.worker());
     let signed_after = |seconds, secrets: &[String]| {
         site.run(&["emit", "thing"], "{}");

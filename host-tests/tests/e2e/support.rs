@@ -134,7 +134,7 @@ impl Paused {
 
     /// Seconds until each of a message's deliveries is due, if it is pending.
     pub fn waits(&self, id: i64) -> Vec<Option<u64>> {
-        let deliveries = block_on(self.worker.ledger().show(id, None)).unwrap().deliveries;
+        let deliveries = block_on(self.worker.ledger().show(id, None)).unwrap().unwrap().deliveries;
         deliveries
             .iter()
             .map(|delivery| {

@@ -1,16 +1,17 @@
 //! `endpoint …`.
 
-use std::sync::Arc;
+use anyhow::Result;
+use switchboard_operations::{
+    Delivery, Endpoint, EndpointChange, EndpointWithSecret, Error, Headers, NewEndpoint,
+    Operations, Rotate, Run, Tested,
+};
 
-use anyhow::{Context, Result, anyhow, bail};
-use serde_json::json;
-use switchboard_worker::outbox::{self, Change, Endpoint, Endpoints, Key, Stored};
-use switchboard_worker::send::{Client, Post, SystemResolver, parse_url};
-use switchboard_worker::{Config, Timestamp};
-
+use super::actions::DryRun;
+use super::filter::FilterArgs;
+use super::pages::Pages;
+use super::scope;
 use crate::input;
-use crate::output::{self, Output, or_dash, time};
-use crate::place::Place;
+use crate::output::{self, Output, brief, or_dash, time};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,45 +24,69 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Add an endpoint, and print its id and secret; the secret is never shown again
+    /// Add an endpoint, and print its id and secret
     Add {
         /// Where its webhooks go
         url: String,
-        /// The exact types that it wants
-        #[arg(long = "event", value_name = "TYPE", required = true, num_args = 1.., value_delimiter = ',')]
+        /// The types that it wants, where * stands for any run of characters
+        #[arg(long = "event", value_name = "PATTERN", required = true, num_args = 1.., value_delimiter = ',')]
         events: Vec<String>,
+        #[command(flatten)]
+        details: Details,
         #[command(flatten)]
         secret: Import,
     },
-    /// List the endpoints
+    /// List the endpoints, with their health
     List,
-    /// Change an endpoint's URL or replace its types
-    #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+    /// Change an endpoint; an empty description, header or rate removes it
+    #[command(group = clap::ArgGroup::new("change").required(true).multiple(true)
+        .args(["url", "events", "description", "headers", "rate"]))]
     Update {
         #[command(flatten)]
         which: Which,
-        /// The new URL, for deliveries made from now on
-        #[arg(long, group = "change")]
+        /// The new URL, for retries too
+        #[arg(long)]
         url: Option<String>,
-        /// The new types
-        #[arg(long = "event", value_name = "TYPE", group = "change", num_args = 1.., value_delimiter = ',')]
+        /// The new types, in place of all the old ones
+        #[arg(long = "event", value_name = "PATTERN", num_args = 1.., value_delimiter = ',')]
         events: Option<Vec<String>>,
+        #[command(flatten)]
+        details: Details,
     },
+    /// Print an endpoint's secret
+    Secret(Which),
     /// List an endpoint's deliveries, newest first
     Deliveries {
         #[command(flatten)]
         which: Which,
-        /// How many; 0 for all
-        #[arg(long, default_value_t = 100)]
-        limit: usize,
+        #[command(flatten)]
+        pages: Pages,
+        #[command(flatten)]
+        filter: Box<FilterArgs>,
     },
     /// Send a signed sample event now, and print the answer
-    Test(Which),
+    Test {
+        #[command(flatten)]
+        which: Which,
+        /// The sample's type [default: switchboard.test]
+        #[arg(long, value_name = "TYPE")]
+        event: Option<String>,
+    },
+    /// Send what it failed to get, and what it missed while disabled or before it subscribed
+    Recover {
+        #[command(flatten)]
+        which: Which,
+        /// From when: RFC 3339, a date (UTC), or an age such as 2d
+        #[arg(long, value_name = "TIME")]
+        since: String,
+        #[command(flatten)]
+        mode: DryRun,
+    },
     /// Give an endpoint a new secret; the old one signs too for 24 hours
     Rotate {
         #[command(flatten)]
         which: Which,
-        /// Stop signing with the old secret at once
+        /// Stop signing with every earlier secret at once; this works after the key is lost too
         #[arg(long)]
         leaked: bool,
         #[command(flatten)]
@@ -78,7 +103,28 @@ enum Command {
 #[derive(clap::Args)]
 struct Which {
     /// The endpoint's id, from `endpoint list`
+    #[arg(id = "endpoint_id", value_name = "ID")]
     id: i64,
+}
+
+#[derive(clap::Args)]
+struct Details {
+    /// What it is for
+    #[arg(long, value_name = "TEXT")]
+    description: Option<String>,
+    /// A header to send, encrypted and never shown again; may be repeated, and replaces all earlier ones
+    #[arg(long = "header", value_name = "NAME: VALUE")]
+    headers: Option<Vec<String>>,
+    /// The most that each worker sends it, such as 10/s
+    #[arg(long)]
+    rate: Option<String>,
+}
+
+impl Details {
+    fn headers(&self) -> Result<Option<Headers>> {
+        let read = |lines: &Vec<String>| Headers::from_lines(lines.iter().map(String::as_str));
+        Ok(self.headers.as_ref().map(read).transpose()?)
+    }
 }
 
 #[derive(clap::Args)]
@@ -95,128 +141,140 @@ impl Import {
 }
 
 impl Args {
-    pub async fn run(self, place: &Place, out: Output) -> Result<()> {
-        let (config, ledger) = place.ledger().await?;
-        let (tenant, stored) = (self.tenant.as_deref(), Stored::without_key(&ledger));
-        let with_key = async || Stored::open(&ledger, Key::load(&config.key_file)?).await;
-        let find = async |which: Which| stored.get(which.id, tenant).await;
-        let change = async |which, change: Change| {
-            print(out, &[stored.update(find(which).await?.id, &change).await?])
-        };
+    pub async fn run(self, operations: &Operations, out: Output) -> Result<()> {
+        let scope = &scope(self.tenant.as_deref())?;
         match self.command {
-            Command::Add { url, events, secret } => {
-                let (endpoint, secret) =
-                    with_key().await?.add(&url, &events, tenant, secret.read()?.as_deref()).await?;
-                warn_if_private(&config, &url);
-                print_secret(out, &endpoint, &secret)
+            Command::Add { url, events, details, secret } => {
+                let (headers, secret) = (details.headers()?.unwrap_or_default(), secret.read()?);
+                let Details { description, rate, .. } = details;
+                let new = NewEndpoint { url, events, description, headers, secret, rate };
+                print_secret(out, &operations.add_endpoint(scope, &new).await?)
             }
-            Command::List => print(out, &stored.list(tenant).await?),
-            Command::Update { which, url, events } => {
-                url.iter().for_each(|url| warn_if_private(&config, url));
-                change(which, Change { url, events, active: None }).await
+            Command::List => {
+                let read = async |paging: &_| operations.endpoints(scope, paging).await;
+                Pages::ALL.print(read, |endpoints| print(out, endpoints)).await
             }
-            Command::Deliveries { which, limit } => {
-                let (id, limit) = (
-                    find(which).await?.id.to_string(),
-                    if limit == 0 { usize::MAX } else { limit },
-                );
-                let header = ["MESSAGE", "EVENT", "STATE", "ATTEMPTS", "DUE", "ERROR"];
-                out.table(&ledger.endpoint_deliveries(&id, limit).await?, header, |d| {
-                    let (attempts, due) =
-                        (d.attempts.len().to_string(), or_dash(d.due_at.map(time)));
-                    [
-                        d.message.to_string(),
-                        d.event_id.clone(),
-                        d.state.clone(),
-                        attempts,
-                        due,
-                        or_dash(d.error.as_ref()),
-                    ]
+            Command::Update { which, url, events, details } => {
+                let headers = details.headers()?;
+                let Details { description, rate, .. } = details;
+                let change =
+                    EndpointChange { url, events, description, headers, rate, active: None };
+                print(out, &[operations.update_endpoint(scope, which.id, &change).await?])
+            }
+            Command::Secret(which) => {
+                let found = operations.endpoint_secret(scope, which.id).await?;
+                out.record(&found, || vec![found.secret.clone()])
+            }
+            Command::Deliveries { which, pages, filter } => {
+                let filter = filter.into_filter()?;
+                let read = async |paging: &_| {
+                    operations.endpoint_deliveries(scope, which.id, &filter, paging).await
+                };
+                pages.print(read, |deliveries| print_deliveries(out, deliveries)).await
+            }
+            Command::Test { which, event } => print_test(
+                out,
+                which.id,
+                &operations.test_endpoint(scope, which.id, event.as_deref()).await?,
+            ),
+            Command::Recover { which, since, mode } => {
+                let recover = async |run: Run<'_>| {
+                    operations.recover_endpoint(scope, which.id, &since, run).await
+                };
+                let done = mode.with_progress("recovered", None, recover).await?;
+                out.record(&done, || {
+                    vec![format!("{}: {}.", mode.choose("Due now", "Would be due"), done.count)]
                 })
-            }
-            Command::Test(which) => {
-                test(&config, &with_key().await?, &find(which).await?, out).await
             }
             Command::Rotate { which, leaked, secret } => {
-                let endpoint = find(which).await?;
-                let secret = with_key()
-                    .await?
-                    .rotate(endpoint.id, secret.read()?.as_deref(), leaked, Timestamp::now())
-                    .await?;
-                print_secret(out, &endpoint, &secret)
+                let how = Rotate { leaked, secret: secret.read()? };
+                print_secret(out, &operations.rotate_endpoint(scope, which.id, &how).await?)
             }
             Command::Disable(which) => {
-                change(which, Change { active: Some(false), ..Change::default() }).await
+                print(out, &[operations.set_endpoint_active(scope, which.id, false).await?])
             }
             Command::Enable(which) => {
-                change(which, Change { active: Some(true), ..Change::default() }).await
+                print(out, &[operations.set_endpoint_active(scope, which.id, true).await?])
             }
             Command::Remove(which) => {
-                let id = find(which).await?.id;
-                stored.remove(id).await?;
-                out.record(&json!({ "id": id, "removed": true }), || {
-                    vec![format!("Removed endpoint {id}.")]
-                })
+                let removed = operations.remove_endpoint(scope, which.id).await?;
+                out.record(&removed, || vec![format!("Removed endpoint {}.", removed.id)])
             }
         }
     }
 }
 
-async fn test(config: &Config, stored: &Stored, endpoint: &Endpoint, out: Output) -> Result<()> {
-    let (id, now) = (endpoint.id.to_string(), Timestamp::now());
-    let signer = stored.find(&[&id], now).await.map_err(|error| anyhow!(error))?.pop();
-    let signer = signer.with_context(|| {
-        format!("endpoint {id} is disabled: run `switchboard endpoint enable {id}`")
-    })?;
-    let post = Post {
-        url: &endpoint.url,
-        id: &uuid::Uuid::now_v7().to_string(),
-        secrets: Some(&signer.secrets),
-        body: outbox::render("switchboard.test", now, r#"{"test":true}"#).into(),
-        now,
-        timeout: config.outbox.timeout,
-    };
-    let reply = Client::guarded(config, Arc::new(SystemResolver))?.post(post).await;
-    out.record(&reply, || {
-        reply
-            .status
-            .iter()
-            .map(|status| format!("Answered {status}."))
-            .chain(reply.output.lines().map(String::from))
-            .collect()
-    })?;
-    if let Some(error) = reply.error {
-        bail!("endpoint {id}: {error}");
-    }
-    Ok(())
-}
-
-/// Only a warning, and only for a literal: the guard decides at each attempt.
-fn warn_if_private(config: &Config, url: &str) {
-    let literal =
-        parse_url(url).ok().and_then(|url| url.host_str()?.trim_matches(['[', ']']).parse().ok());
-    if let Some(Err(refusal)) =
-        literal.map(|address| config.outbox.allowed_hosts.check_address(address))
-    {
-        output::note(format!("warning: its deliveries will be {refusal}"));
-    }
-}
-
 fn print(out: Output, endpoints: &[Endpoint]) -> Result<()> {
-    out.table(endpoints, ["ID", "STATE", "TENANT", "EVENTS", "URL"], |endpoint| {
-        let state = if endpoint.active { "active" } else { "disabled" };
+    let header = [
+        "ID",
+        "STATE",
+        "TENANT",
+        "EVENTS",
+        "URL",
+        "LAST SUCCESS",
+        "FAILING SINCE",
+        "WAITING",
+        "RATE",
+        "DESCRIPTION",
+    ];
+    out.table(endpoints, header, |endpoint| {
+        let state = match endpoint.paused_until {
+            _ if !endpoint.active => "disabled".into(),
+            Some(until) => format!("paused until {}", time(until)),
+            None => "active".into(),
+        };
         [
             endpoint.id.to_string(),
-            state.into(),
+            state,
             or_dash(endpoint.tenant.as_ref()),
             endpoint.events.join(","),
             endpoint.url.clone(),
+            or_dash(endpoint.last_success_at.map(time)),
+            or_dash(endpoint.failing_since.map(time)),
+            endpoint.waiting.to_string(),
+            or_dash(endpoint.rate.as_ref()),
+            or_dash(endpoint.description.as_deref().map(brief)),
         ]
     })
 }
 
-fn print_secret(out: Output, endpoint: &Endpoint, secret: &str) -> Result<()> {
-    let mut record = json!(endpoint);
-    record["secret"] = secret.into();
-    out.record(&record, || vec![format!("id      {}", endpoint.id), format!("secret  {secret}")])
+fn print_deliveries(out: Output, deliveries: &[Delivery]) -> Result<()> {
+    out.table(
+        deliveries,
+        ["MESSAGE", "EVENT", "STATE", "ATTEMPTS", "DUE", "TYPE", "ERROR"],
+        |delivery| {
+            [
+                delivery.message.to_string(),
+                delivery.event_id.clone(),
+                delivery.state.as_str().into(),
+                delivery.attempts.len().to_string(),
+                or_dash(delivery.due_at.map(time)),
+                or_dash(delivery.event_type.as_ref()),
+                or_dash(delivery.error.as_ref()),
+            ]
+        },
+    )
+}
+
+fn print_test(out: Output, id: i64, tested: &Tested) -> Result<()> {
+    let attempt = &tested.attempt;
+    out.record(tested, || {
+        let status = attempt.status.map(|status| format!("Answered {status}."));
+        status.into_iter().chain(attempt.output.lines().map(String::from)).collect()
+    })?;
+    match &attempt.error {
+        Some(error) => Err(Error::unavailable(format!("endpoint {id}: {error}")).into()),
+        None => Ok(()),
+    }
+}
+
+fn print_secret(out: Output, found: &EndpointWithSecret) -> Result<()> {
+    let id = found.endpoint.id;
+    if found.headers_dropped {
+        output::note(format!(
+            "warning: its headers were encrypted with the old key, and have been dropped: \
+             give them again with `switchboard endpoint update {id} --header`"
+        ));
+    }
+    out.record(found, || vec![format!("id      {id}"), format!("secret  {}", found.secret)])
 }

@@ -1,0 +1,157 @@
+//! What the worker needs: its handlers, its key and its ledger.
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::Access;
+use switchboard_api::previews;
+use switchboard_ledger::{self as ledger, Database, Ledger, State};
+use switchboard_operations::{Operations, Paging, Scope};
+use switchboard_worker::outbox::Key;
+use switchboard_worker::{Action, Config, StateDir};
+
+use super::Doctor;
+use crate::receiver::source_names;
+
+const HTTPS_FIX: &str = "install the system's CA certificates, or correct ca_file";
+
+impl Doctor {
+    pub(super) fn handlers(&mut self, config: &Config, dir: &StateDir) {
+        let sources = source_names(dir).unwrap_or_default();
+        for handler in &config.handlers {
+            let check = format!("handler {}", handler.name);
+            match &handler.action {
+                Action::Command(words) => _ = self.require(&check, runnable(config, &words[0]), ""),
+                _ => {
+                    let files = handler.secrets().and_then(|_| handler.headers());
+                    self.require(&check, files, "correct its secret_file or headers_file");
+                }
+            }
+            if handler.source != previews::SOURCE && !sources.contains(&handler.source) {
+                let fix = format!(
+                    "run `switchboard source add {} --preset …`, or correct `source`",
+                    handler.source
+                );
+                self.warn(&check, format!("there is no source `{}` here", handler.source), &fix);
+            }
+        }
+        if let Some(hook) = &config.lifecycle {
+            self.require("lifecycle command", runnable(config, &hook.command[0]), "");
+        }
+        let is_https =
+            |action: &Action| matches!(action, Action::Url(post) if post.url.scheme() == "https");
+        if config.ca_file.is_some()
+            || config.handlers.iter().any(|handler| is_https(&handler.action))
+        {
+            self.require("HTTPS for handlers", config.check_https(), HTTPS_FIX);
+        }
+    }
+
+    pub(super) async fn ledger(&mut self, config: Config) {
+        self.private("key permissions", &config.key_file);
+        let Some(ledger) = self.open(&config).await else {
+            self.require("key", Key::load(&config.key_file), "");
+            return;
+        };
+        match Operations::new(config, ledger.clone()) {
+            Ok(operations) => {
+                self.require("key", operations.check_key().await, "");
+                let looked = self.contents(&operations).await;
+                self.require("ledger", looked, "");
+            }
+            Err(error) => _ = self.require("settings", Err::<(), _>(error), ""),
+        }
+        ledger.close().await;
+    }
+
+    /// Opens the ledger only if that changes nothing. One that was created here could be left
+    /// owned by the wrong user.
+    async fn open(&mut self, config: &Config) -> Option<Ledger> {
+        let options = config.ledger_options(ledger::Access::Use);
+        if let Database::Sqlite(file) = &config.database
+            && !file.exists()
+        {
+            let writable = rustix::fs::access(file.parent().unwrap_or(file), Access::WRITE_OK);
+            let writable = writable.with_context(|| format!("cannot create {}", file.display()));
+            self.require("database", writable, "make its directory, writable by the worker");
+            return None;
+        }
+        let opened = match Ledger::exists(&options).await {
+            Ok(true) => Ledger::open(options).await.map(Some),
+            other => other.map(|_| None),
+        };
+        let fix = match &opened {
+            Err(error @ ledger::Error::Outdated { .. }) => {
+                self.warn("database", error, "start the worker, or run `switchboard migrate`");
+                return None;
+            }
+            Err(ledger::Error::NotUtf8(_)) => {
+                "create a database with the encoding UTF8, and point `database` at it"
+            }
+            Err(ledger::Error::TooNew { .. }) => "",
+            _ => "start the database, or correct `database` or SWITCHBOARD_DATABASE_URL",
+        };
+        self.require("database", opened, fix).flatten()
+    }
+
+    async fn contents(&mut self, operations: &Operations) -> Result<()> {
+        let scope = Scope::everyone("doctor");
+        let status = operations.status(&scope).await?;
+        status.problems.iter().for_each(|problem| self.warn("backlog", problem, ""));
+        for count in &status.ledger.counts {
+            if matches!(count.state, State::Failed | State::Unhandled) {
+                let (state, source) = (count.state.as_str(), &count.source);
+                let filter = format!("--source {source} --state {state}");
+                let fix = format!(
+                    "see `switchboard list {filter}`, then `replay` or `cancel` with the same options"
+                );
+                self.warn(
+                    "backlog",
+                    format!("{} {state} messages from {source}", count.count),
+                    &fix,
+                );
+            }
+        }
+
+        let mut paging = Paging::first(Paging::MAX_LIMIT);
+        loop {
+            let page = operations.endpoints(&scope, &paging).await?;
+            if page
+                .data
+                .iter()
+                .any(|endpoint| endpoint.active && endpoint.url.starts_with("https:"))
+            {
+                self.require("HTTPS for endpoints", operations.config().check_https(), HTTPS_FIX);
+                return Ok(());
+            }
+            let Some(next) = page.next else { return Ok(()) };
+            paging.cursor = Some(next);
+        }
+    }
+}
+
+fn runnable(config: &Config, name: &str) -> Result<()> {
+    let (program, search) = (config.program(name), std::env::var_os("PATH").unwrap_or_default());
+    // Joining an absolute path replaces the directory, so this covers both kinds.
+    let found =
+        std::env::split_paths(&search).map(|dir| dir.join(&program)).find(|path| path.is_file());
+    let path = found.with_context(|| {
+        format!("there is no {}: correct `command`, or install it", program.display())
+    })?;
+    ensure!(
+        rustix::fs::access(&path, Access::EXEC_OK).is_ok(),
+        "{0} is not executable: chmod +x {0}",
+        path.display()
+    );
+    let mut start = Vec::new();
+    if let Ok(file) = std::fs::File::open(&path) {
+        std::io::Read::read_to_end(&mut std::io::Read::take(file, 256), &mut start)?;
+    }
+    let first_line = start.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let from_windows = first_line.starts_with("\u{feff}#!".as_bytes())
+        || (first_line.starts_with(b"#!") && first_line.ends_with(b"\r"));
+    ensure!(
+        !from_windows,
+        "{} was saved on Windows: save it with LF line endings and no byte-order mark",
+        path.display()
+    );
+    Ok(())
+}

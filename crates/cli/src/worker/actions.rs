@@ -1,0 +1,140 @@
+//! `replay`, `cancel` and `erase`.
+
+use anyhow::Result;
+use switchboard_operations::{self as operations, Erased, Error, Operations, Replayed, Run};
+
+use super::filter::FilterArgs;
+use super::scope;
+use crate::input;
+use crate::output::{self, Output, counted};
+
+#[derive(clap::Args, Clone, Copy)]
+pub struct DryRun {
+    /// Count what would be changed, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+impl DryRun {
+    /// Runs an action with a progress bar, which has an end if `total` is known.
+    pub async fn with_progress<T>(
+        self,
+        what: &'static str,
+        total: Option<usize>,
+        action: impl AsyncFnOnce(Run<'_>) -> operations::Result<T>,
+    ) -> Result<T> {
+        let bar = output::progress(if self.dry_run { "counted" } else { what }, total);
+        let progress = |more: usize| bar.inc(more as u64);
+        Ok(action(Run { dry_run: self.dry_run, progress: &progress }).await?)
+    }
+
+    /// The sentence for what was done, or for what would be.
+    pub fn choose(self, done: &'static str, would: &'static str) -> &'static str {
+        if self.dry_run { would } else { done }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    mode: DryRun,
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    filter: FilterArgs,
+}
+
+const PREVIEW: DryRun = DryRun { dry_run: true };
+
+impl Args {
+    fn asks_first(&self) -> bool {
+        !self.yes && !self.mode.dry_run
+    }
+
+    pub async fn replay(self, operations: &Operations, out: Output) -> Result<()> {
+        let (asks_first, mode) = (self.asks_first(), self.mode);
+        let (scope, filter) = (scope(None)?, self.filter.into_filter()?);
+        let replay = async |run: Run<'_>| operations.replay(&scope, &filter, run).await;
+        let mut total = None;
+        if asks_first && filter.replays_successes() {
+            let count = *total.insert(PREVIEW.with_progress("", None, replay).await?.count);
+            confirm(
+                count,
+                &format!("Run {} again that succeeded", counted(count, "message")),
+                out,
+            )?;
+        }
+        let done = mode.with_progress("replayed", total, replay).await?;
+        out.record(&done, || {
+            let Replayed { count, superseded, unhandled, filtered, .. } = done;
+            let mut lines =
+                vec![format!("{}: {count}.", mode.choose("Due again", "Would be due again"))];
+            let others = [
+                ("Superseded by a newer job", superseded),
+                ("Still with no handler", unhandled),
+                ("Turned away by a handler's filter", filtered),
+            ];
+            let others = others.into_iter().filter(|(_, count)| *count > 0);
+            lines.extend(others.map(|(what, count)| format!("{what}: {count}.")));
+            if done.outbox_left_alone {
+                lines.push(
+                    "Emitted messages match too, and were left alone: add --outbox for those."
+                        .into(),
+                );
+            }
+            lines
+        })
+    }
+
+    pub async fn cancel(self, operations: &Operations, out: Output) -> Result<()> {
+        let (asks_first, mode) = (self.asks_first(), self.mode);
+        let (scope, filter) = (scope(None)?, self.filter.into_filter()?);
+        let cancel = async |run: Run<'_>| operations.cancel(&scope, &filter, run).await;
+        let mut total = None;
+        if asks_first {
+            let count = *total.insert(PREVIEW.with_progress("", None, cancel).await?.count);
+            confirm(count, &format!("Give up on {}", counted(count, "message")), out)?;
+        }
+        let done = mode.with_progress("cancelled", total, cancel).await?;
+        out.record(&done, || {
+            vec![format!("{}: {}.", mode.choose("Cancelled", "Would cancel"), done.count)]
+        })
+    }
+
+    pub async fn erase(self, operations: &Operations, out: Output) -> Result<()> {
+        let (asks_first, mode) = (self.asks_first(), self.mode);
+        let (scope, filter) = (scope(None)?, self.filter.into_filter()?);
+        let erase = async |run: Run<'_>| operations.erase(&scope, &filter, run).await;
+        let describe = |Erased { count, endpoints }| match endpoints {
+            0 => counted(count, "message"),
+            _ => format!("{} and {}", counted(count, "message"), counted(endpoints, "endpoint")),
+        };
+        let mut total = None;
+        if asks_first {
+            let planned = PREVIEW.with_progress("", None, erase).await?;
+            total = Some(planned.count);
+            confirm(
+                planned.count + planned.endpoints,
+                &format!("Erase {} for good", describe(planned)),
+                out,
+            )?;
+        }
+        let done = mode.with_progress("erased", total, erase).await?;
+        out.record(&done, || {
+            vec![format!("{} {}.", mode.choose("Erased", "Would erase"), describe(done))]
+        })
+    }
+}
+
+/// Fails unless the person agrees, or `count` says that there is nothing to agree to.
+fn confirm(count: usize, question: &str, out: Output) -> Result<()> {
+    if count == 0 || input::agrees(&format!("{question}? [y/N]"), out)? {
+        return Ok(());
+    }
+    Err(Error::new(
+        operations::ErrorKind::Invalid,
+        format!("nothing was changed. {question}? Answer y, or add --yes"),
+    )
+    .into())
+}

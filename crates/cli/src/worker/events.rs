@@ -1,0 +1,93 @@
+//! `ingest`, `emit` and `tail`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::json;
+use switchboard_api::inbox::SourceName;
+use switchboard_ledger::MAX_PAYLOAD_BYTES;
+use switchboard_operations::{Event, Logged, Operations, TailFrom};
+use switchboard_worker::Ingested;
+
+use super::scope;
+use crate::input;
+use crate::output::{self, Output, or_dash, time};
+
+#[derive(clap::Args)]
+pub struct Ingest {
+    /// Lines with event_id, event_type, payload, and optionally subject and occurred_at [default: standard input]
+    file: Option<PathBuf>,
+    /// The source that they belong to
+    #[arg(long, value_name = "NAME")]
+    source: SourceName,
+}
+
+impl Ingest {
+    pub async fn run(self, operations: &Operations, out: Output) -> Result<()> {
+        let (lines, bar) =
+            (input::open(self.file.as_deref())?, output::progress("events read", None));
+        let progress =
+            move |so_far: Ingested| bar.set_position((so_far.stored + so_far.duplicates) as u64);
+        let done = operations.ingest(&scope(None)?, &self.source, lines, progress).await?;
+        out.record(&done, || {
+            vec![format!("Stored {}; already there: {}.", done.stored, done.duplicates)]
+        })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Emit {
+    /// The event's type
+    #[arg(value_name = "TYPE")]
+    event_type: String,
+    /// Makes a repeat with the same content harmless
+    #[arg(long)]
+    key: Option<String>,
+    /// Send only to this tenant's endpoints
+    #[arg(long)]
+    tenant: Option<String>,
+}
+
+impl Emit {
+    pub async fn run(self, operations: &Operations, out: Output) -> Result<()> {
+        let scope = scope(self.tenant.as_deref())?;
+        // Room for a byte-order mark and a line ending; the database applies the limit itself.
+        let payload = input::text(None, MAX_PAYLOAD_BYTES + 5)?;
+        let emitted =
+            operations.emit(&scope, &self.event_type, payload.trim(), self.key.as_deref()).await?;
+        out.record(&emitted, || vec![emitted.event_id.clone()])
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Tail {
+    /// Start with this many recent events
+    #[arg(long, short = 'n', default_value_t = 10)]
+    recent: usize,
+}
+
+impl Tail {
+    pub async fn run(self, operations: &Operations, out: Output) -> Result<()> {
+        let mut lifecycle = operations.tail(&scope(None)?, TailFrom::Recent(self.recent)).await?;
+        while !output::is_closed() {
+            let events = lifecycle.poll().await?;
+            for Logged { event, .. } in &events {
+                out.record(event, || vec![describe(event)])?;
+            }
+            if events.is_empty() {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn describe(event: &Event) -> String {
+    let kind = json!(event.kind).as_str().unwrap_or_default().replace('_', " ");
+    let (when, event_type) = (time(event.time), or_dash(event.event_type.as_ref()));
+    let head = format!("{when}  {kind:9}  {}  {}  {event_type}", event.id, event.source);
+    let target =
+        event.handler.clone().or(event.endpoint.as_ref().map(|id| format!("endpoint {id}")));
+    [Some(head), target, event.error.clone()].into_iter().flatten().collect::<Vec<_>>().join("  ")
+}

@@ -1,0 +1,83 @@
+//! The options that say which messages are meant.
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use switchboard_operations::{Filter, State};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Filter (all that are given must hold)")]
+pub struct FilterArgs {
+    /// This message; may be repeated
+    #[arg(long, value_name = "N")]
+    id: Vec<i64>,
+    /// With this event id
+    #[arg(long, value_name = "EVENT_ID")]
+    event: Option<String>,
+    /// From this source: a name, previews or outbox
+    #[arg(long, value_name = "NAME")]
+    source: Option<String>,
+    /// Emitted messages only
+    #[arg(long)]
+    outbox: bool,
+    /// This tenant's
+    #[arg(long)]
+    tenant: Option<String>,
+    /// In this state
+    #[arg(long, ignore_case = true, value_parser = states())]
+    state: Option<State>,
+    /// With a type like this, where * stands for any run of characters
+    #[arg(long = "type", value_name = "PATTERN")]
+    event_type: Option<String>,
+    /// With a subject like this
+    #[arg(long, value_name = "PATTERN")]
+    subject: Option<String>,
+    /// With a delivery to this handler; an action touches only that delivery
+    #[arg(long, value_name = "NAME")]
+    handler: Option<String>,
+    /// With a delivery to this endpoint; an action touches only that delivery
+    #[arg(long, value_name = "N")]
+    endpoint: Option<String>,
+    /// Received then or later: RFC 3339, a date (UTC), or an age such as 90m
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
+    /// Received before then
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
+    /// With this text in the last attempt's error or output
+    #[arg(long, value_name = "TEXT")]
+    error: Option<String>,
+    /// With this text in the payload
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+    /// With a value like this in the payload; may be repeated
+    #[arg(long = "where", value_name = "/POINTER=PATTERN")]
+    conditions: Vec<String>,
+}
+
+fn states() -> impl TypedValueParser<Value = State> {
+    PossibleValuesParser::new(State::ALL.iter().map(|state| state.as_str()))
+        .try_map(|name| name.parse::<State>())
+}
+
+impl FilterArgs {
+    /// Ages are fixed now, so that every page, and an action after its preview, means the same time.
+    pub fn into_filter(self) -> anyhow::Result<Filter> {
+        let filter = Filter {
+            id: self.id,
+            event: self.event,
+            source: self.source,
+            outbox: self.outbox,
+            tenant: self.tenant,
+            state: self.state,
+            event_type: self.event_type,
+            subject: self.subject,
+            handler: self.handler,
+            endpoint: self.endpoint,
+            since: self.since,
+            until: self.until,
+            error: self.error,
+            search: self.search,
+            conditions: self.conditions,
+        };
+        Ok(filter.pinned()?)
+    }
+}
