@@ -1,5 +1,6 @@
 //! The benchmarks. `make bench` installs the peers and runs this in a network namespace.
 
+mod commands;
 mod peers;
 mod receiver;
 mod report;
@@ -77,7 +78,7 @@ fn main() -> std::io::Result<()> {
             Suite::Footprint => receiver::footprint(&bench),
             Suite::Worker => worker::deliveries(&bench, false),
             Suite::Postgres => worker::deliveries(&bench, true),
-            Suite::Commands => worker::commands(&bench),
+            Suite::Commands => commands::commands(&bench),
         }
         bench.sites.take();
     }

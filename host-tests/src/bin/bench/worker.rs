@@ -1,12 +1,12 @@
-//! Handlers, the outbox and the commands.
+//! Handlers and the outbox.
 
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 use switchboard_host_tests::fixtures::padded;
 use switchboard_host_tests::rig::{Load, Process, Respond, Sink, Site, block_on, wait_until};
-use switchboard_worker::Ledger;
-use switchboard_worker::outbox::{Key, Stored};
+use switchboard_ledger::Access;
+use switchboard_operations::{NewEndpoint, Operations, Scope};
 
 use crate::receiver::{INBOX, accepted};
 use crate::report::Table;
@@ -80,76 +80,6 @@ pub fn deliveries(bench: &Bench, postgres: bool) {
     latency.print();
 }
 
-pub fn commands(bench: &Bench) {
-    let count = 1_000_000 / bench.args.shrink;
-    let mut table = Table::new(
-        "milliseconds",
-        ["SQLite, one message", "SQLite, large", "PostgreSQL, one message", "PostgreSQL, large"],
-    );
-    let ledgers =
-        [(false, 1), (false, count), (true, 1), (true, count)].map(|(postgres, count)| {
-            let (site, sink) = prepare(bench, postgres);
-            let lines: String = (0..count)
-                .map(|n| {
-                    format!(
-                        "{{\"event_id\":\"evt_{n}\",\"event_type\":\"thing\",\"payload\":{{}}}}\n"
-                    )
-                })
-                .collect();
-            let took = time(&site, "ingest --source hub", &lines);
-            // Standing in for a worker that has got through all but the last hundredth.
-            let done = count - count / 100;
-            site.sql(&format!(
-                "UPDATE switchboard_messages SET state = 'processed' WHERE id <= {done}"
-            ));
-            site.sql(&format!(
-                "UPDATE switchboard_deliveries SET state = 'processed' WHERE message_id <= {done}"
-            ));
-            if postgres {
-                site.sql("VACUUM ANALYZE");
-            }
-            add_endpoints(&site, &sink, "thing", 1);
-            (site, took)
-        });
-    table.add(
-        &format!("`ingest` of all ({count} when large)"),
-        ledgers.each_ref().map(|(_, took)| *took),
-    );
-    let commands = [
-        "list",
-        "list --state processed",
-        "list --state failed",
-        "list --source hub",
-        "list --source other",
-        "list --event evt_0",
-        "list --tenant nobody",
-        "show 1",
-        "status",
-        "replay",
-        "emit thing",
-        "endpoint deliveries 1",
-        "doctor",
-    ];
-    for command in
-        commands.iter().flat_map(|command| std::iter::repeat_n(command, bench.args.rounds))
-    {
-        table.add(
-            &format!("`{command}`"),
-            ledgers.each_ref().map(|(site, _)| time(site, command, "{}")),
-        );
-    }
-    table.print();
-}
-
-fn time(site: &Site, command: &str, input: &str) -> f64 {
-    let (mut program, start) =
-        (site.command(&command.split(' ').collect::<Vec<_>>(), input), Instant::now());
-    let ran = program.output().expect("it starts");
-    // With work waiting and no worker, `status` is right to fail.
-    assert!(ran.status.success() || (command == "status" && !ran.stdout.is_empty()), "{ran:?}");
-    start.elapsed().as_secs_f64() * 1000.0
-}
-
 fn prepare(bench: &Bench, postgres: bool) -> (std::rc::Rc<Site>, Sink) {
     let (site, sink) = (bench.site(postgres), Sink::counting(Respond::Status(200)));
     let handler = format!(
@@ -165,10 +95,12 @@ fn prepare(bench: &Bench, postgres: bool) -> (std::rc::Rc<Site>, Sink) {
 fn add_endpoints(site: &Site, sink: &Sink, event_type: &str, count: usize) {
     let config = site.config();
     block_on(async {
-        let stored =
-            Stored::open(&Ledger::open(&config).await?, Key::load(&config.key_file)?).await?;
+        let ledger = config.open_ledger(Access::Use).await?;
+        let operations = Operations::new(config, ledger)?;
         for n in 0..count {
-            stored.add(&sink.url(&format!("/{n}")), &[event_type.into()], None, None).await?;
+            let (url, events) = (sink.url(&format!("/{n}")), vec![event_type.into()]);
+            let endpoint = NewEndpoint { url, events, ..NewEndpoint::default() };
+            operations.add_endpoint(&Scope::everyone("bench"), &endpoint).await?;
         }
         anyhow::Ok(())
     })
