@@ -76,6 +76,8 @@ enum Command {
     Doctor,
     /// Create or upgrade the ledger's tables
     Migrate,
+    /// Rewrite a SQLite ledger, so that no piece of anything erased is left; writers wait meanwhile
+    Compact,
     /// Copy the whole ledger into an empty one, on SQLite or PostgreSQL, and check it
     Copy(worker::ledger::CopyArgs),
     /// Finish interrupted commits and forget old deliveries; `serve` does this hourly
@@ -125,6 +127,9 @@ async fn run(Cli { command, place, output: out }: Cli) -> Result<()> {
         Command::Endpoint(args) => place.operate(async |ledger| args.run(ledger, out).await).await,
         Command::Doctor => doctor::run(&place, out).await,
         Command::Migrate => worker::ledger::migrate(&place, out).await,
+        Command::Compact => {
+            place.operate(async |ledger| worker::ledger::compact(ledger, out).await).await
+        }
         Command::Copy(args) => place.operate(async |ledger| args.run(ledger, out).await).await,
         Command::Sweep => receiver::serve::sweep(&place, out).await,
         Command::Component => {

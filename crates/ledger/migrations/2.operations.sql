@@ -20,3 +20,6 @@ CREATE TABLE switchboard_actions (
 );
 CREATE INDEX switchboard_actions_message ON switchboard_actions (message_id);
 
+
+-- How many transactions have erased something since a SQLite file was last rewritten.
+ALTER TABLE switchboard_settings ADD COLUMN erasures BIGINT NOT NULL DEFAULT 0;

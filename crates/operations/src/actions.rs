@@ -61,6 +61,10 @@ pub struct Erased {
     pub count: usize,
     /// How many endpoints were removed with their tenant.
     pub endpoints: usize,
+    /// Present if a SQLite file could not be rewritten without disturbing others, so that pieces of
+    /// what was erased may be in its unused space until it is compacted.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub needs_compacting: bool,
 }
 
 impl Filter {
@@ -166,7 +170,19 @@ impl Operations {
             }
             self.ledger.finish_erasing().await?;
         }
-        Ok(Erased { count, endpoints })
+        let needs_compacting = !run.dry_run && self.ledger.needs_compacting().await?;
+        Ok(Erased { count, endpoints, needs_compacting })
+    }
+
+    /// Rewrites a SQLite file, so that no piece of anything erased is left. Writers wait meanwhile.
+    pub async fn compact(&self, scope: &Scope) -> Result<()> {
+        scope.require_everyone("ledger to compact")?;
+        match self.ledger.compact().await? {
+            true => Ok(()),
+            false => {
+                Err(Error::conflict("only a SQLite file is compacted: PostgreSQL has VACUUM FULL"))
+            }
+        }
     }
 
     async fn remove_endpoints_of(&self, tenant: &str, dry_run: bool) -> Result<usize> {

@@ -111,6 +111,11 @@ impl Doctor {
             }
         }
 
+        if operations.ledger().needs_compacting().await? {
+            let problem = "pieces of what has been erased may remain in the file's unused space";
+            self.warn("erasing", problem, "run `switchboard compact` at a quiet time");
+        }
+
         let mut paging = Paging::first(Paging::MAX_LIMIT);
         loop {
             let page = operations.endpoints(&scope, &paging).await?;

@@ -106,7 +106,7 @@ impl Args {
         let (asks_first, mode) = (self.asks_first(), self.mode);
         let (scope, filter) = (scope(None)?, self.filter.into_filter()?);
         let erase = async |run: Run<'_>| operations.erase(&scope, &filter, run).await;
-        let describe = |Erased { count, endpoints }| match endpoints {
+        let describe = |Erased { count, endpoints, .. }| match endpoints {
             0 => counted(count, "message"),
             _ => format!("{} and {}", counted(count, "message"), counted(endpoints, "endpoint")),
         };
@@ -121,6 +121,11 @@ impl Args {
             )?;
         }
         let done = mode.with_progress("erased", total, erase).await?;
+        if done.needs_compacting {
+            output::note(
+                "Pieces may remain in the file's unused space: run `switchboard compact` at a quiet time.",
+            );
+        }
         out.record(&done, || {
             vec![format!("{} {}.", mode.choose("Erased", "Would erase"), describe(done))]
         })

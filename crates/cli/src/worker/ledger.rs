@@ -1,4 +1,4 @@
-//! `migrate` and `copy`.
+//! `migrate`, `compact` and `copy`.
 
 use anyhow::Result;
 use serde_json::json;
@@ -14,6 +14,13 @@ pub async fn migrate(place: &Place, out: Output) -> Result<()> {
     place.config_without_handlers()?.open_ledger(Access::Migrate).await?.close().await;
     out.record(&json!({ "version": Ledger::VERSION }), || {
         vec![format!("The ledger is at version {}.", Ledger::VERSION)]
+    })
+}
+
+pub async fn compact(operations: &Operations, out: Output) -> Result<()> {
+    operations.compact(&scope(None)?).await?;
+    out.record(&json!({ "compacted": true }), || {
+        vec!["The ledger's file has been rewritten.".into()]
     })
 }
 

@@ -1,13 +1,12 @@
 //! Removes what messages said, and every copy of it. What identifies them stays.
 
 use std::collections::{BTreeSet, HashSet};
-use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::{Acting, Batch, Batches, despite_deadlocks};
 use crate::database::sql::{Value, row, sql};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::event::Event;
 use crate::find::{Dialect, Order, Selection};
 use crate::handle::{Ledger, Tx};
@@ -17,8 +16,6 @@ use crate::records::{OUTBOX, Record};
 const ERASED: &str = "erased";
 /// How many lifecycle events one statement looks through.
 const LIFECYCLE_WINDOW: i64 = 5000;
-/// How often to try emptying SQLite's log, which cannot be done while another process folds it in.
-const CHECKPOINT_TRIES: usize = 3;
 
 impl Ledger {
     /// Erases the selected messages, and the emitted events that would have become such messages,
@@ -54,24 +51,16 @@ impl Ledger {
                 "UPDATE switchboard_keys SET content = '' WHERE tenant = ? AND content <> ''";
             tx.execute(sql!(blank, tenant)).await?;
         }
+        tx.note_erasure().await?;
         tx.commit().await.map(drop)
     }
 
     /// Removes the last traces of all that has been erased, by an interrupted run too: errors in
-    /// lifecycle events, and on SQLite the old pages in its log.
+    /// lifecycle events, and on SQLite what is left in the file and its log. A large file may still
+    /// [need compacting](Self::needs_compacting).
     pub async fn finish_erasing(&self) -> Result<()> {
         self.erase_lifecycle_errors().await?;
-        if self.is_postgres() {
-            return Ok(());
-        }
-        for _ in 0..CHECKPOINT_TRIES {
-            let answer = self.read(sql!("PRAGMA wal_checkpoint(TRUNCATE)")).await?;
-            if answer.0.first().map(|row| row.get("busy")).transpose()? != Some(true) {
-                return Ok(());
-            }
-            tokio::time::sleep(Duration::from_millis(500)).await;
-        }
-        Err(Error::LogInUse)
+        self.compact_if_harmless().await
     }
 
     /// Lifecycle events are kept for a day and have no index by message, so it looks at them all.
@@ -144,14 +133,15 @@ impl Tx {
         let error = format!("error = CASE WHEN error IS NOT NULL THEN '{ERASED}' END");
         for statement in [
             "DELETE FROM switchboard_bodies WHERE message_id IN (?)".into(),
-            format!("UPDATE switchboard_deliveries SET lane = NULL, {error} WHERE message_id IN (?)"),
+            format!("UPDATE switchboard_deliveries SET lane = NULL, url = NULL, {error} WHERE message_id IN (?)"),
             format!(
-                "UPDATE switchboard_attempts SET output = '', {error}
+                "UPDATE switchboard_attempts SET output = '', url = NULL, {error}
                  WHERE delivery_id IN (SELECT id FROM switchboard_deliveries WHERE message_id IN (?))"
             ),
         ] {
             self.execute(sql!(statement, batch.ids())).await?;
         }
+        self.note_erasure().await?;
         self.forget_pull_requests(batch).await?;
         self.blank_keys(&batch.messages).await?;
         self.note_action(&erased, "erase", actor, None).await?;

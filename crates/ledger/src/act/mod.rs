@@ -4,6 +4,7 @@
 //! test each delivery again. So each is safe beside a worker, and can be interrupted and repeated.
 
 mod cancel;
+mod compact;
 mod erase;
 mod erase_staged;
 mod recover;
