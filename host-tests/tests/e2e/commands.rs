@@ -162,7 +162,7 @@ fn doctor_passes_a_fresh_site_and_names_each_fix() {
         "correct `command`",
         "64 hex digits",
         "every pull request is ignored",
-        "7 of the checks failed",
+        "6 of the checks failed",
     ] {
         assert_has(&said, expected);
     }
@@ -189,7 +189,7 @@ fn a_closed_pipe_ends_a_command_quietly() {
         let ran = unread(args);
         assert!(ran.status.success() && ran.stderr.is_empty(), "{args:?}: {ran:?}");
     }
-    site.write(".switchboard/webhook_secret", "");
+    site.write("switchboard.key", "short");
     assert_eq!(unread(&["doctor"]).status.code(), Some(1), "a failure stays one");
 }
 

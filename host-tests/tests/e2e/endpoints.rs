@@ -50,11 +50,12 @@ fn the_whole_schedule_runs_with_one_id_and_one_body(site: Site) {
     );
     let received = sink.received();
     let same = |one: &switchboard_host_tests::rig::Received| {
-        (one.header("webhook-id").to_owned(), one.body.clone(), one.path.clone())
+        (one.header("webhook-id").to_owned(), one.body.clone())
     };
     assert!(
         received.iter().all(|one| one.is_signed_by(&secret) && same(one) == same(&received[0]))
     );
+    assert_eq!([&received[0].path, &received[1].path], ["/first", "/second"]);
     assert_eq!(received[9].header("webhook-timestamp"), worker.now().as_second().to_string());
 
     assert_eq!(site.json(&["replay", "--outbox", "--endpoint", "1"], "")[0]["replayed"], 1);
@@ -173,9 +174,9 @@ fn both_secrets_sign_for_a_day_and_neither_is_stored_or_shown(site: Site) {
     );
 
     site.write("switchboard.key", &"0".repeat(64));
-    assert_has(site.fail(&["work", "--once"], ""), "encrypted with another key");
+    assert_has(site.fail(&["endpoint", "test", "1"], ""), "encrypted with another key");
     std::fs::remove_file(site.path("switchboard.key")).unwrap();
-    assert_has(site.fail(&["work", "--once"], ""), "encrypted with another key");
+    assert_has(site.fail(&["doctor"], ""), "encrypted with another key");
 }
 
 fn a_removed_or_disabled_endpoint_gets_no_attempt(site: Site) {
@@ -223,19 +224,21 @@ fn a_pause_drops_only_what_was_emitted_during_it(site: Site) {
 }
 
 fn a_410_from_an_old_url_does_not_disable_the_new_one(site: Site) {
-    let sink = Sink::new(|_| Respond::Status(410));
+    let new = Sink::ok();
+    let update = Mutex::new(site.command(&["endpoint", "update", "1", "--url", &new.url("/")], ""));
+    // The customer moves while the request to their old URL is under way.
+    let old = Sink::new(move |_| {
+        output(&mut update.lock().unwrap());
+        Respond::Status(410)
+    });
     site.configure(LOOPBACK);
-    add_endpoint(&site, &sink.url("/old"), &[]);
+    add_endpoint(&site, &old.url("/"), &[]);
     site.run(&["emit", "thing"], "{}");
     once(&site);
-    site.run(&["endpoint", "update", "1", "--url", &sink.url("/new")], "");
-    site.run(&["endpoint", "enable", "1"], "");
-    site.run(&["replay", "--outbox"], "");
+    assert_eq!(site.json(&["endpoint", "list"], "")[0]["active"], true);
+    site.run(&["replay", "--state", "pending", "--outbox"], "");
     once(&site);
-    assert_eq!(
-        (sink.count(), &site.json(&["endpoint", "list"], "")[0]["active"]),
-        (2, &json!(true))
-    );
+    assert_eq!([old.count(), new.count()], [1, 1]);
 }
 
 fn large_bodies_that_hang_do_not_hold_up_a_smaller_one(site: Site) {
@@ -251,7 +254,7 @@ fn large_bodies_that_hang_do_not_hold_up_a_smaller_one(site: Site) {
         site.run(&["emit", "thing", "--tenant", tenant], &format!("\"{}\"", "x".repeat(bytes)));
     }
     let _worker = site.work();
-    wait_until("the healthy one has its event", || healthy.count() == 1 && hanging.count() == 2);
+    wait_until("the healthy one has its event", || healthy.count() == 1 && hanging.count() == 3);
 }
 
 fn hanging_endpoints_hold_up_neither_a_healthy_one_nor_each_other(site: Site) {
