@@ -4,7 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
-use switchboard_host_tests::rig::{Site, built, output, repository};
+use switchboard_host_tests::rig::{Postgres, Site, built, output, repository};
 
 fn pages() -> Vec<PathBuf> {
     let markdown = |directory: PathBuf| {
@@ -38,6 +38,11 @@ fn run_page(page: &Path) -> usize {
             "#!/bin/sh\n[ \"$1\" != send ] || set -- \"$@\" --url {url}\nexec {real:?} \"$@\""
         ),
     );
+    // Where the runbook moves the ledger to.
+    let new_database = match cfg!(has = "postgres") && text.contains("$NEW_DATABASE") {
+        true => Postgres::shared().database(),
+        false => "sqlite://moved.db".into(),
+    };
     for (kind, body) in &blocks {
         if *kind == "sh" {
             let path =
@@ -47,7 +52,8 @@ fn run_page(page: &Path) -> usize {
                     "bash",
                     &["-euo", "pipefail", "-c", &body.replace("http://127.0.0.1:8080", &url)],
                 )
-                .env("PATH", path),
+                .env("PATH", path)
+                .env("NEW_DATABASE", &new_database),
             );
         } else {
             let file = body.split_whitespace().nth(1).unwrap();
