@@ -121,7 +121,8 @@ fn each_kind_of_answer_has_its_rule(site: Site) {
         .filter(|one| one["active"] == false)
         .collect();
     assert_eq!(disabled.iter().map(|one| &one["id"]).collect::<Vec<_>>(), [4]);
-    let mut tail = switchboard_host_tests::rig::Process::start(&mut site.command(&["tail"], ""));
+    let mut tail =
+        switchboard_host_tests::rig::Process::start(&mut site.command(&["tail", "-n", "100"], ""));
     ["emitted", "delivered", "delivery failed", "endpoint disabled"]
         .iter()
         .for_each(|kind| tail.wait_for(kind));
