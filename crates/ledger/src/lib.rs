@@ -28,6 +28,7 @@ mod staged;
 mod status;
 mod subscribers;
 mod tail;
+mod tokens;
 
 pub use crate::accept::{Accepted, BATCH_BYTES, BATCH_MESSAGES, NewDelivery, NewMessage};
 pub use crate::act::{Acting, Replayed, Router};
@@ -54,3 +55,4 @@ pub use crate::staged::{Line, LineCursor, Staged};
 pub use crate::status::{Count, Status};
 pub use crate::subscribers::{SealedEndpoint, Subscription};
 pub use crate::tail::{Logged, Tail};
+pub use crate::tokens::{SignIn, StoredToken};

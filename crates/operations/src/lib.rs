@@ -5,6 +5,7 @@
 //! prints them, or an [`Error`] of one of four kinds.
 #![forbid(unsafe_code)]
 
+mod access;
 mod actions;
 mod copy;
 mod endpoints;
@@ -27,6 +28,10 @@ pub use switchboard_ledger::{
 };
 use switchboard_worker::{Config, Plan};
 
+pub use crate::access::{
+    Caller, Forbidden, LINK_LIFETIME, LINK_TOKEN, NewToken, Permission, Role, SESSION_LIFETIME,
+    Session, Token,
+};
 pub use crate::actions::{Changed, Erased, Replayed, Run};
 pub use crate::copy::Copied;
 pub use crate::endpoints::{

@@ -1,0 +1,124 @@
+//! What each role may do.
+
+use serde::Serialize;
+use strum::{EnumString, IntoStaticStr, VariantNames};
+use switchboard_ledger::StoredToken;
+
+use crate::error::{Error, Result};
+use crate::scope::Scope;
+
+/// What a token is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, EnumString, IntoStaticStr, VariantNames)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum Role {
+    /// Everything.
+    Admin,
+    /// Looking, but never at a secret.
+    Read,
+    /// Everything about sending, and nothing inbound.
+    App,
+}
+
+impl Role {
+    /// Every role's name.
+    pub const NAMES: &[&str] = Self::VARIANTS;
+
+    /// Its name, as stored and shown.
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+
+    pub(super) fn of(token: &StoredToken) -> Result<Self> {
+        token.role.parse().map_err(|_| {
+            Error::unavailable(format!("the token `{}` has an unknown role", token.name))
+        })
+    }
+}
+
+/// A kind of thing that can be asked for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Permission {
+    /// To look at messages, endpoints, types, counts and lifecycle events.
+    Look,
+    /// To look at the status, the sources and the handlers.
+    Oversee,
+    /// To see an endpoint's secret.
+    SeeSecret,
+    /// To emit, to act on messages, and to add, change or test endpoints.
+    Change,
+    /// To store inbound events that nobody has verified.
+    Ingest,
+}
+
+/// Someone who has shown a token, or a sign-in that stands in for one.
+#[derive(Clone)]
+pub struct Caller {
+    name: String,
+    role: Role,
+    tenant: Option<String>,
+    pub(crate) token_hash: String,
+}
+
+/// Why a caller may not do something.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Forbidden(String);
+
+impl Caller {
+    pub(super) fn holding(token: StoredToken) -> Result<Self> {
+        let role = Role::of(&token)?;
+        Ok(Self { name: token.name, role, tenant: token.tenant, token_hash: token.hash })
+    }
+
+    /// Its token's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its token's role.
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    /// The one tenant that it is limited to, if it is.
+    pub fn tenant(&self) -> Option<&str> {
+        self.tenant.as_deref()
+    }
+
+    /// Whether its role has a permission, within whatever exists for it.
+    pub fn may(&self, permission: Permission) -> bool {
+        match permission {
+            Permission::Look => true,
+            Permission::Oversee => self.role != Role::App,
+            Permission::SeeSecret | Permission::Change => self.role != Role::Read,
+            Permission::Ingest => self.role == Role::Admin,
+        }
+    }
+
+    /// The scope in which it may do something, for one tenant or else for all that it can reach.
+    /// This is the only way from a token to a [`Scope`].
+    pub fn scope(&self, permission: Permission, tenant: Option<&str>) -> Result<Scope, Forbidden> {
+        if let Some(own) = self.tenant().filter(|own| tenant != Some(own)) {
+            return Err(Forbidden(format!("this token is only for the tenant `{own}`")));
+        }
+        if !self.may(permission) {
+            let what = match permission {
+                Permission::Look => "look",
+                Permission::Oversee => "look at what is inbound",
+                Permission::SeeSecret => "see a secret",
+                Permission::Change => "change anything",
+                Permission::Ingest => "store inbound events",
+            };
+            let role = self.role.as_str();
+            return Err(Forbidden(format!("a token with the role `{role}` may not {what}")));
+        }
+        match (tenant, self.role) {
+            (Some(tenant), _) => {
+                Scope::tenant(&self.name, tenant).map_err(|error| Forbidden(error.message))
+            }
+            (None, Role::App) => Ok(Scope::outbox(&self.name)),
+            (None, Role::Admin | Role::Read) => Ok(Scope::everyone(&self.name)),
+        }
+    }
+}
