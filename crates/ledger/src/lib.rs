@@ -11,6 +11,7 @@ mod copy;
 mod counts;
 mod database;
 mod emit;
+mod emit_batch;
 mod endpoints;
 mod error;
 mod event;
@@ -35,6 +36,7 @@ pub use crate::act::{Acting, Replayed, Router};
 pub use crate::copy::{Contents, CopyRefusal};
 pub use crate::database::options::{Access, Database, Options};
 pub use crate::emit::{Emit, MAX_PAYLOAD_BYTES};
+pub use crate::emit_batch::{Emission, EmissionOutcome, Emitting, NewEvent};
 pub use crate::endpoints::{
     Endpoint, EndpointEdit, MAX_OLD_SECRETS, Rotation, Sealed, SealedNewEndpoint,
 };

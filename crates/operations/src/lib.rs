@@ -8,11 +8,13 @@
 mod access;
 mod actions;
 mod copy;
+mod emitter;
 mod endpoints;
 mod error;
 mod events;
 mod filter;
 mod messages;
+mod named_page;
 mod page;
 mod payload;
 mod scope;
@@ -24,7 +26,7 @@ use std::sync::Arc;
 
 pub use switchboard_ledger::{
     Attempt, Count, Delivery, DeliveryState, Endpoint, ErrorCount, Event, EventKind, Intervention,
-    Ledger, Logged, OUTBOX, Record, State, Target, TargetBacklog,
+    Ledger, Logged, MAX_PAYLOAD_BYTES, NewEvent, OUTBOX, Record, State, Target, TargetBacklog,
 };
 use switchboard_worker::{Config, Plan};
 
@@ -34,6 +36,7 @@ pub use crate::access::{
 };
 pub use crate::actions::{Changed, Erased, Replayed, Run};
 pub use crate::copy::Copied;
+pub use crate::emitter::{Emitter, NotEmitted};
 pub use crate::endpoints::{
     EndpointChange, EndpointWithSecret, Headers, NewEndpoint, Removed, Rotate, Tested,
 };

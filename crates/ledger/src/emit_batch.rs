@@ -1,0 +1,208 @@
+//! Several callers' events in one commit, such that one caller's mistake costs the others nothing.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::database::sql::{Value, row, sql};
+use crate::error::{Error, Result};
+use crate::handle::{Ledger, Tx};
+
+/// How long a shared commit waits on PostgreSQL for another transaction that holds one of its keys.
+const SHARED_PATIENCE: &str = "SET LOCAL lock_timeout = '100ms'";
+
+/// An event that has not been emitted yet.
+#[derive(Debug, Clone)]
+pub struct NewEvent {
+    /// What endpoints subscribe to.
+    pub event_type: String,
+    /// JSON, sent as the body's `data`.
+    pub payload: String,
+    /// Makes a repeat harmless.
+    pub idempotency_key: Option<String>,
+    /// The id to send it under, if one is not to be made.
+    pub event_id: Option<String>,
+}
+
+/// One caller's events, which are emitted all or none.
+pub struct Emission {
+    /// The hash of a token that must still be there.
+    pub token_hash: String,
+    /// Whose endpoints get them.
+    pub tenant: Option<String>,
+    /// The events, in order.
+    pub events: Vec<NewEvent>,
+}
+
+/// What became of an [`Emission`].
+pub enum EmissionOutcome {
+    /// Each event's id; for a repeated key, the first one's.
+    Committed(Vec<String>),
+    /// Its token has been removed.
+    NoToken,
+    /// The database refused the event at this position.
+    Refused(usize, Error),
+    /// Another transaction holds one of its keys or ids, and has not ended.
+    Contended,
+}
+
+/// A transaction that has its turn to write. Waiting for that is the time to gather emissions.
+pub struct Emitting {
+    tx: Tx,
+}
+
+/// An emission, with the id that each of its events will have unless it repeats a key.
+struct Entry<'a> {
+    emission: &'a Emission,
+    ids: Vec<String>,
+    failure: Option<EmissionOutcome>,
+}
+
+impl Ledger {
+    /// Begins a transaction for emitting.
+    pub async fn begin_emitting(&self) -> Result<Emitting> {
+        Ok(Emitting { tx: self.begin().await? })
+    }
+}
+
+impl Emitting {
+    /// Commits every emission that can be, without waiting long for any, and says what became of each.
+    pub async fn commit_together(mut self, emissions: &[Emission]) -> Result<Vec<EmissionOutcome>> {
+        let mut events = emissions.iter().flat_map(|emission| &emission.events);
+        let can_wait =
+            events.any(|event| event.idempotency_key.is_some() || event.event_id.is_some());
+        if can_wait && self.tx.is_postgres() {
+            self.tx.execute(sql!(SHARED_PATIENCE)).await?;
+        }
+        self.commit(emissions).await
+    }
+
+    /// Commits one emission, waiting for other transactions as long as any statement may.
+    pub async fn commit_alone(self, emission: &Emission) -> Result<EmissionOutcome> {
+        Ok(self.commit(std::slice::from_ref(emission)).await?.remove(0))
+    }
+
+    async fn commit(mut self, emissions: &[Emission]) -> Result<Vec<EmissionOutcome>> {
+        let tokens = self.tokens_that_remain(emissions).await?;
+        let mut entries: Vec<_> = emissions.iter().map(Entry::new).collect();
+        let mut allowed = Vec::new();
+        for entry in &mut entries {
+            match tokens.contains(&entry.emission.token_hash) {
+                true => allowed.push(entry),
+                false => entry.failure = Some(EmissionOutcome::NoToken),
+            }
+        }
+        self.insert_all_that_can_be(&mut allowed).await?;
+        let first_ids = self.first_ids(&entries).await?;
+        self.tx.commit().await?;
+        Ok(entries.into_iter().map(|entry| entry.outcome(&first_ids)).collect())
+    }
+
+    async fn tokens_that_remain(&mut self, emissions: &[Emission]) -> Result<HashSet<String>> {
+        let hashes: HashSet<_> = emissions.iter().map(|emission| &emission.token_hash).collect();
+        let query =
+            sql!("SELECT hash FROM switchboard_tokens WHERE hash IN (?)", Value::list(hashes));
+        Ok(self.tx.fetch(query).await?.column()?.into_iter().collect())
+    }
+
+    /// Inserts them with one statement. If that fails, each half is tried in turn, and so on.
+    async fn insert_all_that_can_be(&mut self, entries: &mut [&mut Entry<'_>]) -> Result<()> {
+        let mut groups = vec![entries];
+        while let Some(group) = groups.pop() {
+            let rows = group.iter().flat_map(|entry| entry.rows()).collect();
+            let Some(error) = self.try_insert(rows).await? else { continue };
+            match group {
+                [entry] if is_contention(&error) => {
+                    entry.failure = Some(EmissionOutcome::Contended)
+                }
+                [entry] => {
+                    let position = self.first_refused(entry).await?;
+                    entry.failure = Some(EmissionOutcome::Refused(position, error));
+                }
+                _ => {
+                    let (first, second) = group.split_at_mut(group.len() / 2);
+                    groups.extend([second, first]);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Finds which event of a refused emission is at fault, and leaves none of them inserted.
+    async fn first_refused(&mut self, entry: &Entry<'_>) -> Result<usize> {
+        let (mut start, mut end) = (0, entry.ids.len());
+        self.tx.execute(sql!("SAVEPOINT emission")).await?;
+        while end - start > 1 {
+            let middle = start.midpoint(end);
+            match self.try_insert(entry.rows().take(middle).skip(start).collect()).await? {
+                None => start = middle,
+                Some(_) => end = middle,
+            }
+        }
+        self.tx.execute(sql!("ROLLBACK TO emission")).await.map(|()| start)
+    }
+
+    /// Inserts all the rows, or none. In that case it says why, if the transaction can go on.
+    async fn try_insert(&mut self, rows: Vec<Vec<Value>>) -> Result<Option<Error>> {
+        let insert = "INSERT INTO switchboard_emit (event_type, payload, idempotency_key, tenant, event_id) VALUES ?";
+        self.tx.execute(sql!("SAVEPOINT attempt")).await?;
+        match self.tx.execute(sql!(insert, Value::Rows(rows))).await {
+            Err(error) if error.is_refusal_of_data() || is_contention(&error) => {
+                self.tx.execute(sql!("ROLLBACK TO attempt")).await.map(|()| Some(error))
+            }
+            other => other.map(|()| None),
+        }
+    }
+
+    /// The id that each tenant's key was first used with.
+    async fn first_ids(&mut self, entries: &[Entry<'_>]) -> Result<FirstIds> {
+        let inserted = entries.iter().filter(|entry| entry.failure.is_none());
+        let keys = inserted.flat_map(|entry| entry.keys().flatten());
+        let query = "WITH wanted (tenant, idempotency_key) AS (VALUES ?)
+            SELECT k.tenant, k.idempotency_key, k.event_id FROM wanted CROSS JOIN switchboard_keys k
+            WHERE k.tenant = wanted.tenant AND k.idempotency_key = wanted.idempotency_key";
+        let keys = Value::rows(keys.map(|(tenant, key)| row![tenant, key]));
+        let rows = self.tx.fetch(sql!(query, keys)).await?.into_iter();
+        rows.map(|row| {
+            Ok(((row.get("tenant")?, row.get("idempotency_key")?), row.get("event_id")?))
+        })
+        .collect()
+    }
+}
+
+/// A tenant, or the empty string, and an idempotency key.
+type Key = (String, String);
+type FirstIds = HashMap<Key, String>;
+
+impl<'a> Entry<'a> {
+    fn new(emission: &'a Emission) -> Self {
+        let id = |event: &NewEvent| {
+            event.event_id.clone().unwrap_or_else(|| uuid::Uuid::now_v7().to_string())
+        };
+        Self { emission, ids: emission.events.iter().map(id).collect(), failure: None }
+    }
+
+    fn rows(&self) -> impl Iterator<Item = Vec<Value>> {
+        let tenant = self.emission.tenant.as_deref();
+        self.emission.events.iter().zip(&self.ids).map(move |(event, id)| {
+            row![&event.event_type, &event.payload, event.idempotency_key.as_deref(), tenant, id]
+        })
+    }
+
+    fn keys(&self) -> impl Iterator<Item = Option<Key>> + use<'a> {
+        let Emission { tenant, events, .. } = self.emission;
+        let with_tenant = |key| (tenant.clone().unwrap_or_default(), key);
+        events.iter().map(move |event| event.idempotency_key.clone().map(with_tenant))
+    }
+
+    fn outcome(self, first_ids: &FirstIds) -> EmissionOutcome {
+        let first = self.keys().map(|key| first_ids.get(&key?).cloned());
+        let ids = first.zip(self.ids).map(|(first, own)| first.unwrap_or(own));
+        self.failure.unwrap_or_else(|| EmissionOutcome::Committed(ids.collect()))
+    }
+}
+
+fn is_contention(error: &Error) -> bool {
+    const LOCK_NOT_AVAILABLE: &str = "55P03";
+
+    let Error::Database(sqlx::Error::Database(cause)) = error else { return false };
+    error.is_deadlock() || cause.code().as_deref() == Some(LOCK_NOT_AVAILABLE)
+}

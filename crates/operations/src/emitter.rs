@@ -1,0 +1,231 @@
+//! Emitting for the holders of tokens. Whoever asks while one commit is under way shares the next.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use switchboard_ledger::{self as ledger, Emission, EmissionOutcome, Ledger, NewEvent};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+
+use crate::Operations;
+use crate::access::{Caller, hash_of_token};
+use crate::error::{Error, Result};
+use crate::events::Emitted;
+use crate::scope::{Scope, check_name};
+
+/// How many requests can wait for a commit.
+const QUEUE: usize = 2048;
+/// A commit takes no more requests once it has this many events or bytes, so that it is short.
+const COMMIT_EVENTS: usize = 1000;
+const COMMIT_BYTES: usize = 4 << 20;
+/// How long PostgreSQL may say nothing before it counts as down.
+const SILENCE: Duration = Duration::from_secs(5);
+/// How often it is asked again after that.
+const PROBE_EVERY: Duration = Duration::from_millis(250);
+/// How many tokens are remembered.
+const KNOWN_TOKENS: usize = 10_000;
+
+/// Emits events, in commits that callers share.
+pub struct Emitter {
+    operations: Operations,
+    queue: mpsc::Sender<Waiting>,
+    is_cut_off: Arc<AtomicBool>,
+    /// By the hash of their tokens. What a token may do never changes; it can only be removed.
+    known: RwLock<HashMap<String, Caller>>,
+    /// For requests that must wait for someone else's transaction, and so get one of their own.
+    alone: Semaphore,
+}
+
+/// Why events were not emitted.
+#[derive(Debug)]
+pub enum NotEmitted {
+    /// The caller's token has been removed.
+    NoToken,
+    /// The event at this position is at fault.
+    Event(usize, Error),
+    /// The database cannot be used now. If it was lost during the commit, that may have succeeded.
+    Unavailable(Error),
+}
+
+struct Waiting {
+    emission: Emission,
+    answer: oneshot::Sender<Result<(EmissionOutcome, Emission)>>,
+}
+
+impl Emitter {
+    /// Starts the task that commits, which ends when this is dropped. `committed` is told how many
+    /// events each shared commit took.
+    pub fn start(
+        operations: Operations,
+        committed: impl Fn(usize) + Send + Sync + 'static,
+    ) -> Self {
+        let (queue, waiting) = mpsc::channel(QUEUE);
+        let is_cut_off = Arc::<AtomicBool>::default();
+        let committer = Committer {
+            ledger: operations.ledger.with_deadline(SILENCE),
+            waiting,
+            is_cut_off: is_cut_off.clone(),
+            committed: Box::new(committed),
+        };
+        tokio::spawn(committer.run());
+        Self { operations, queue, is_cut_off, known: RwLock::default(), alone: Semaphore::new(2) }
+    }
+
+    /// Whose token this is, or was: the database is asked only the first time. That is safe for
+    /// [`emit`](Self::emit) alone, which looks for the token again as it commits.
+    pub async fn recognise(&self, token: &str) -> Result<Option<Caller>> {
+        let Some(hash) = hash_of_token(token) else { return Ok(None) };
+        if self.is_cut_off.load(Ordering::Relaxed) {
+            return Err(cut_off());
+        }
+        if let Some(caller) = self.known.read().get(&hash) {
+            return Ok(Some(caller.clone()));
+        }
+        let caller = self.operations.authenticate(token).await?;
+        if let Some(caller) = &caller {
+            let mut known = self.known.write();
+            if known.len() >= KNOWN_TOKENS {
+                known.clear();
+            }
+            known.insert(hash, caller.clone());
+        }
+        Ok(caller)
+    }
+
+    /// Emits all the events for the scope's tenant, or none, and returns once they are committed.
+    pub async fn emit(
+        &self,
+        caller: &Caller,
+        scope: &Scope,
+        events: Vec<NewEvent>,
+    ) -> Result<Vec<Emitted>, NotEmitted> {
+        for (position, event) in events.iter().enumerate() {
+            check(event).map_err(|error| NotEmitted::Event(position, error))?;
+        }
+        let tenant = scope.tenant_name().map(Into::into);
+        let emission = Emission { token_hash: caller.token_hash.clone(), tenant, events };
+        match self.commit(emission).await.map_err(NotEmitted::Unavailable)? {
+            EmissionOutcome::Committed(ids) => {
+                Ok(ids.into_iter().map(|event_id| Emitted { event_id }).collect())
+            }
+            EmissionOutcome::NoToken => {
+                self.known.write().remove(&caller.token_hash);
+                Err(NotEmitted::NoToken)
+            }
+            EmissionOutcome::Refused(position, error) => {
+                Err(NotEmitted::Event(position, Error::from_emitting(error)))
+            }
+            EmissionOutcome::Contended => Err(NotEmitted::Unavailable(contended())),
+        }
+    }
+
+    async fn commit(&self, emission: Emission) -> Result<EmissionOutcome> {
+        let (answer, answered) = oneshot::channel();
+        (self.queue.try_send(Waiting { emission, answer }))
+            .map_err(|_| Error::unavailable("too many events wait for the database; try again"))?;
+        match answered.await.map_err(Error::unavailable)?? {
+            (EmissionOutcome::Contended, emission) => {
+                let turn = tokio::time::timeout(SILENCE, self.alone.acquire()).await;
+                let _turn = turn.map_err(|_| contended())?;
+                Ok(self.operations.ledger.begin_emitting().await?.commit_alone(&emission).await?)
+            }
+            (outcome, _) => Ok(outcome),
+        }
+    }
+}
+
+/// The database has the last word. This spares the others in a commit what is sure to fail there.
+fn check(event: &NewEvent) -> Result<()> {
+    check_name("type", &event.event_type)?;
+    event.idempotency_key.iter().try_for_each(|key| check_name("idempotency_key", key))?;
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+    match &event.event_id {
+        Some(id) if !(1..=128).contains(&id.len()) || !id.bytes().all(is_allowed) => {
+            Err(Error::invalid("event_id", "must be 1 to 128 of A-Za-z0-9_-"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn cut_off() -> Error {
+    Error::unavailable("the database does not answer")
+}
+
+fn contended() -> Error {
+    Error::unavailable("an open transaction holds this idempotency_key or event_id; try again")
+}
+
+struct Committer {
+    ledger: Ledger,
+    waiting: mpsc::Receiver<Waiting>,
+    is_cut_off: Arc<AtomicBool>,
+    committed: Box<dyn Fn(usize) + Send + Sync>,
+}
+
+impl Committer {
+    async fn run(mut self) {
+        while let Some(first) = self.waiting.recv().await {
+            let begun = self.ledger.begin_emitting().await;
+            let (emissions, answers): (Vec<_>, Vec<_>) =
+                self.gather(first).into_iter().map(|one| (one.emission, one.answer)).unzip();
+            match async { begun?.commit_together(&emissions).await }.await {
+                Ok(outcomes) => {
+                    (self.committed)(outcomes.iter().map(committed_events).sum());
+                    for (answer, result) in
+                        answers.into_iter().zip(outcomes.into_iter().zip(emissions))
+                    {
+                        let _ = answer.send(Ok(result));
+                    }
+                }
+                Err(error) => {
+                    let is_silent = matches!(error, ledger::Error::Silent(_));
+                    self.is_cut_off.store(is_silent, Ordering::Relaxed);
+                    let error = Error::unavailable(error);
+                    answers.into_iter().for_each(|answer| drop(answer.send(Err(error.clone()))));
+                    if is_silent {
+                        self.refuse_until_it_answers().await;
+                    }
+                }
+            }
+        }
+    }
+
+    fn gather(&mut self, first: Waiting) -> Vec<Waiting> {
+        let (mut batch, mut events, mut bytes) = (Vec::new(), 0, 0);
+        let mut next = Some(first);
+        while let Some(one) = next {
+            events += one.emission.events.len();
+            bytes += one.emission.events.iter().map(|event| event.payload.len()).sum::<usize>();
+            batch.push(one);
+            let has_room = events < COMMIT_EVENTS && bytes < COMMIT_BYTES;
+            next = if has_room { self.waiting.try_recv().ok() } else { None };
+        }
+        batch
+    }
+
+    /// A database that refuses connections says so at once. One that is silent would cost each
+    /// request the whole wait, so only a probe waits for it.
+    async fn refuse_until_it_answers(&mut self) {
+        let probe = async {
+            while matches!(self.ledger.ping().await, Err(ledger::Error::Silent(_))) {
+                tokio::time::sleep(PROBE_EVERY).await;
+            }
+        };
+        let refuse = async {
+            while let Some(one) = self.waiting.recv().await {
+                let _ = one.answer.send(Err(cut_off()));
+            }
+        };
+        tokio::select! {
+            () = probe => {}
+            () = refuse => {}
+        }
+        self.is_cut_off.store(false, Ordering::Relaxed);
+    }
+}
+
+fn committed_events(outcome: &EmissionOutcome) -> usize {
+    if let EmissionOutcome::Committed(ids) = outcome { ids.len() } else { 0 }
+}
