@@ -1,6 +1,7 @@
 //! The `switchboard` command: arguments and output only.
 #![forbid(unsafe_code)]
 
+mod admin;
 mod daemon;
 mod doctor;
 mod failure;
@@ -45,6 +46,11 @@ enum Command {
     Serve(receiver::serve::Args),
     /// Run handlers and deliver the outbox
     Work(worker::work::Args),
+    /// Serve the private API and the console
+    Admin(admin::Args),
+    /// Add, list and remove the tokens that the API and the console take
+    #[command(subcommand)]
+    Token(admin::token::Command),
     /// Sign a sample or a file, post it, and print the answer
     Send(receiver::send::Args),
     /// Add, list, rotate and remove the providers that may send to the inbox
@@ -112,6 +118,8 @@ async fn run(Cli { command, place, output: out }: Cli) -> Result<()> {
         Command::Init(args) => args.run(&place, out),
         Command::Serve(args) => args.run(&place).await,
         Command::Work(args) => args.run(&place).await,
+        Command::Admin(args) => args.run(&place, out).await,
+        Command::Token(args) => place.operate(async |ledger| args.run(ledger, out).await).await,
         Command::Send(args) => args.run(&place, out).await,
         Command::Source(command) => command.run(&place, out),
         Command::Verify(args) => args.run(&place, out),

@@ -1,0 +1,113 @@
+//! The OpenAPI document: what the handlers say of themselves, and what is true of them all.
+
+use serde_json::{Value, json};
+use switchboard_operations::Period;
+use utoipa::OpenApi;
+
+use super::TENANT_PREFIX;
+use super::problem::{PROBLEM_JSON, Problem};
+use crate::PublicUrl;
+
+/// What any route under `/v1` can answer.
+const PROBLEMS: [(&str, &str); 8] = [
+    ("400", "A field or parameter is wrong or unknown."),
+    ("401", "There is no token, or it is not known."),
+    ("403", "The token's role or tenant does not allow this."),
+    ("404", "There is no such thing, for this token or tenant."),
+    ("408", "The body did not arrive in time."),
+    ("409", "The request does not go with how things stand."),
+    ("413", "The body is too large."),
+    ("503", "The database is away, or the server is busy. Try again."),
+];
+
+#[derive(OpenApi)]
+#[openapi(
+    info(
+        title = "Switchboard",
+        version = "1",
+        description = "The private API of `switchboard admin`. Under `/v1/tenants/{tenant}`, \
+            other tenants' things do not exist, and what is created is that tenant's."
+    ),
+    components(schemas(Problem, Period))
+)]
+struct Start;
+
+/// The document before any route is added.
+pub(super) fn start() -> utoipa::openapi::OpenApi {
+    Start::openapi()
+}
+
+/// The whole document, as JSON.
+pub(super) fn finish(
+    described: &utoipa::openapi::OpenApi,
+    public_url: Option<&PublicUrl>,
+) -> String {
+    let mut document = json!(described);
+    for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {
+        for (_, operation) in item.as_object_mut().into_iter().flatten() {
+            complete(path, operation);
+        }
+    }
+    let components = &mut document["components"];
+    components["securitySchemes"] = json!({ "token": { "type": "http", "scheme": "bearer" } });
+    for (status, description) in PROBLEMS {
+        let content =
+            json!({ PROBLEM_JSON: { "schema": { "$ref": "#/components/schemas/Problem" } } });
+        components["responses"][status] = json!({ "description": description, "content": content });
+    }
+    for (_, field) in
+        components["schemas"]["Filter"]["properties"].as_object_mut().into_iter().flatten()
+    {
+        forbid_null(field);
+    }
+    if let Some(url) = public_url {
+        document["servers"] = json!([{ "url": url.to_string() }]);
+    }
+    format!("{document:#}\n")
+}
+
+fn complete(path: &str, operation: &mut Value) {
+    for (_, response) in operation["responses"].as_object_mut().into_iter().flatten() {
+        response["description"] = "Done.".into();
+    }
+    if !path.starts_with("/v1/") {
+        return;
+    }
+    operation["security"] = json!([{ "token": [] }]);
+    for (status, _) in PROBLEMS {
+        operation["responses"][status] =
+            json!({ "$ref": format!("#/components/responses/{status}") });
+    }
+    let mut parameters = operation["parameters"].as_array().cloned().unwrap_or_default();
+    if path.starts_with(TENANT_PREFIX) {
+        let name = operation["operationId"].as_str().unwrap_or_default();
+        operation["operationId"] = format!("tenant_{name}").into();
+        let schema = json!({ "type": "string", "minLength": 1, "maxLength": 255 });
+        // The path has said which tenant it is.
+        parameters.retain(|parameter| parameter["name"] != "tenant");
+        parameters.insert(
+            0,
+            json!({ "name": "tenant", "in": "path", "required": true, "schema": schema }),
+        );
+    }
+    if path.contains("{id}") {
+        // A generated client cannot have two arguments of one name.
+        parameters.retain(|parameter| parameter["name"] != "id" || parameter["in"] == "path");
+    }
+    parameters.iter_mut().for_each(|parameter| forbid_null(&mut parameter["schema"]));
+    operation["parameters"] = parameters.into();
+}
+
+/// An `Option` is described as something that can be null. A parameter or a filter's field can only
+/// be left out.
+fn forbid_null(schema: &mut Value) {
+    let Some(schema) = schema.as_object_mut() else { return };
+    schema.remove("default");
+    if let Some(Value::Array(types)) = schema.get("type") {
+        let kind = types.iter().find(|kind| *kind != "null").cloned();
+        schema.insert("type".into(), kind.into());
+    }
+    if let Some(Value::Array(choices)) = schema.get_mut("oneOf") {
+        choices.retain(|choice| choice["type"] != "null");
+    }
+}

@@ -1,0 +1,159 @@
+//! Emitting events.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use switchboard_operations::{
+    Caller, Emitted, MAX_PAYLOAD_BYTES, NewEvent, NotEmitted, Page, Paging, Permission,
+};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::access::{self, Allowed, Look};
+use super::input::{FromQuery, Nothing, Object, Upload, parse_json};
+use super::problem::Problem;
+use super::{Result, Routes};
+use crate::{Admin, Load};
+
+const MAX_EVENTS: usize = 1000;
+const MAX_BODY_BYTES: usize = 16 << 20;
+
+pub(super) fn routes() -> Routes {
+    Routes::default().routes(routes!(emit_events)).routes(routes!(list_event_types))
+}
+
+/// An event to announce.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct OutboundEvent {
+    /// What endpoints subscribe to.
+    #[serde(rename = "type", alias = "event_type")]
+    #[schema(min_length = 1, max_length = 255)]
+    event_type: String,
+    /// Any JSON, up to 10 MiB. It is sent byte for byte, as the body's `data`.
+    #[schema(value_type = Value)]
+    payload: Box<RawValue>,
+    /// Makes a repeat with the same type and payload harmless.
+    #[schema(min_length = 1, max_length = 255)]
+    idempotency_key: Option<String>,
+    /// The id to send it under. One is made if it is left out.
+    #[schema(pattern = "^[A-Za-z0-9_-]{1,128}$")]
+    event_id: Option<String>,
+}
+
+/// One event, or an array of 1 to 1,000.
+#[derive(ToSchema)]
+#[serde(untagged)]
+enum OutboundEvents {
+    One(OutboundEvent),
+    Many(Vec<OutboundEvent>),
+}
+
+/// The event's id; for an array, an array of them in the same order.
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum Accepted {
+    One(Emitted),
+    Many(Vec<Emitted>),
+}
+
+/// A page of event types.
+#[derive(Serialize, ToSchema)]
+struct EventTypes {
+    /// This page's types.
+    data: Vec<String>,
+    /// The cursor of the next page, if there is one.
+    next: Option<String>,
+}
+
+/// Emit events
+///
+/// They are committed, all or none, before the answer. A key that is repeated with the same content
+/// gives the first event's id; with other content it is a conflict.
+#[utoipa::path(
+    post, path = "/events", tag = "events", request_body = OutboundEvents,
+    responses((status = ACCEPTED, body = Accepted))
+)]
+async fn emit_events(
+    State(admin): State<Admin>,
+    request: Request,
+) -> Result<(StatusCode, Json<Accepted>)> {
+    let (mut parts, body) = request.into_parts();
+    let caller = access::identified(admin.emitter().recognise(access::bearer(&parts)?).await)?;
+    match emit(&admin, &caller, &mut parts, body).await {
+        Ok(accepted) => Ok((StatusCode::ACCEPTED, Json(accepted))),
+        // The token was only remembered, and this may never have come to the commit that checks it.
+        Err(problem)
+            if problem.is_refusal() && !admin.operations().still_has_token(&caller).await? =>
+        {
+            Err(Problem::unknown_token())
+        }
+        Err(problem) => Err(problem),
+    }
+}
+
+async fn emit(admin: &Admin, caller: &Caller, parts: &mut Parts, body: Body) -> Result<Accepted> {
+    let scope = access::scope(caller, Permission::Change, parts).await?;
+    Nothing::from_query(parts.uri.query().unwrap_or_default())?;
+    let upload = Upload::read(body, MAX_BODY_BYTES, admin).await?;
+    let (events, is_array) = match OutboundEvents::parse(upload.json())? {
+        OutboundEvents::One(event) => (vec![event], false),
+        OutboundEvents::Many(events) => (events, true),
+    };
+    let located =
+        |position, problem: Problem| if is_array { problem.at(position) } else { problem };
+    if let Some(position) =
+        events.iter().position(|one| one.payload.get().len() > MAX_PAYLOAD_BYTES)
+    {
+        let problem =
+            Problem::too_large(format!("payload: is longer than {MAX_PAYLOAD_BYTES} bytes"));
+        return Err(located(position, problem.in_field("payload")));
+    }
+    let events = events.into_iter().map(NewEvent::from).collect();
+    match admin.emitter().emit(caller, &scope, events).await {
+        Ok(emitted) if is_array => Ok(Accepted::Many(emitted)),
+        Ok(mut emitted) => Ok(Accepted::One(emitted.remove(0))),
+        Err(NotEmitted::NoToken) => Err(Problem::unknown_token()),
+        Err(NotEmitted::Event(position, error)) => Err(located(position, error.into())),
+        Err(NotEmitted::Unavailable(error)) => Err(error.into()),
+    }
+}
+
+impl OutboundEvents {
+    fn parse(json: &[u8]) -> Result<Self> {
+        if !json.trim_ascii_start().starts_with(b"[") {
+            return parse_json(json).map(|Object(event)| Self::One(event));
+        }
+        let events: Vec<Object<_>> = parse_json(json)?;
+        match events.len() {
+            0 => Err(Problem::invalid("body", "the array has no events")),
+            1..=MAX_EVENTS => {
+                Ok(Self::Many(events.into_iter().map(|Object(event)| event).collect()))
+            }
+            _ => Err(Problem::too_large(format!("an array can have at most {MAX_EVENTS} events"))),
+        }
+    }
+}
+
+impl From<OutboundEvent> for NewEvent {
+    fn from(
+        OutboundEvent { event_type, payload, idempotency_key, event_id }: OutboundEvent,
+    ) -> Self {
+        Self { event_type, payload: Box::<str>::from(payload).into(), idempotency_key, event_id }
+    }
+}
+
+/// List the types that have been emitted, in order
+#[utoipa::path(
+    get, path = "/event-types", tag = "events", params(Paging),
+    responses((status = OK, body = EventTypes))
+)]
+async fn list_event_types(request: Allowed<Look, Paging>) -> Result<Json<EventTypes>> {
+    let types = request.admin.in_turn(Load::Read, request.operations.event_types(&request.scope));
+    let Page { data, next } = Page::of_named(types.await?, &request.query, String::as_str)?;
+    Ok(Json(EventTypes { data, next }))
+}

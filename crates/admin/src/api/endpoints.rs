@@ -1,0 +1,231 @@
+//! The endpoints that the outbox delivers to.
+
+use axum::Json;
+use axum::http::StatusCode;
+use serde::Deserialize;
+use switchboard_operations::{
+    Changed, Delivery, Endpoint, EndpointChange, EndpointWithSecret, Filter, NewEndpoint, Page,
+    Paging, Permission, Removed, Rotate, Run, Scope, Tested,
+};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::access::{Allowed, Change, Look, SeeSecret};
+use super::input::{EndpointId, Fields, Listing, Nothing};
+use super::{Result, Routes};
+use crate::Load;
+
+pub(super) fn routes() -> Routes {
+    Routes::default()
+        .routes(routes!(list_endpoints, add_endpoint))
+        .routes(routes!(show_endpoint, update_endpoint, remove_endpoint))
+        .routes(routes!(show_secret))
+        .routes(routes!(list_deliveries))
+        .routes(routes!(enable_endpoint))
+        .routes(routes!(disable_endpoint))
+        .routes(routes!(rotate_secret))
+        .routes(routes!(test_endpoint))
+        .routes(routes!(recover_endpoint))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Whose {
+    /// Only this tenant's.
+    tenant: Option<String>,
+}
+
+/// What to send as a test.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Sample {
+    /// Its type; `switchboard.test` by default.
+    #[serde(alias = "type", alias = "event_type")]
+    event: Option<String>,
+}
+
+/// How far back to recover.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Recovery {
+    /// RFC 3339, a date (UTC), or an age such as `90m`.
+    #[schema(examples("90m"))]
+    since: String,
+    /// Only counts what would be sent.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+/// List endpoints with their health, oldest first
+#[utoipa::path(
+    get, path = "/endpoints", tag = "endpoints", params(Whose, Paging),
+    responses((status = OK, body = Page<Endpoint>))
+)]
+async fn list_endpoints(request: Allowed<Look, Listing<Whose>>) -> Result<Json<Page<Endpoint>>> {
+    let Allowed { admin, operations, caller, mut scope, query, .. } = request;
+    if let Some(tenant) = &query.filter.tenant {
+        Scope::tenant("", tenant)?;
+        if scope.tenant_name().is_some_and(|own| own != tenant) {
+            return Ok(Json(Page { data: Vec::new(), next: None }));
+        }
+        scope = caller.scope(Permission::Look, Some(tenant))?;
+    }
+    Ok(Json(admin.in_turn(Load::Read, operations.endpoints(&scope, &query.paging)).await?))
+}
+
+/// Add an endpoint
+#[utoipa::path(
+    post, path = "/endpoints", tag = "endpoints", request_body = NewEndpoint,
+    responses((status = CREATED, body = EndpointWithSecret))
+)]
+async fn add_endpoint(
+    request: Allowed<Change>,
+    Fields(new): Fields<NewEndpoint>,
+) -> Result<(StatusCode, Json<EndpointWithSecret>)> {
+    Ok((StatusCode::CREATED, Json(request.operations.add_endpoint(&request.scope, &new).await?)))
+}
+
+/// Show an endpoint
+#[utoipa::path(
+    get, path = "/endpoints/{id}", tag = "endpoints", params(("id" = i64, Path)),
+    responses((status = OK, body = Endpoint))
+)]
+async fn show_endpoint(
+    request: Allowed<Look>,
+    EndpointId(id): EndpointId,
+) -> Result<Json<Endpoint>> {
+    Ok(Json(
+        request.admin.in_turn(Load::Read, request.operations.endpoint(&request.scope, id)).await?,
+    ))
+}
+
+/// Change an endpoint
+#[utoipa::path(
+    patch, path = "/endpoints/{id}", tag = "endpoints", params(("id" = i64, Path)),
+    request_body = EndpointChange, responses((status = OK, body = Endpoint))
+)]
+async fn update_endpoint(
+    request: Allowed<Change>,
+    EndpointId(id): EndpointId,
+    Fields(change): Fields<EndpointChange>,
+) -> Result<Json<Endpoint>> {
+    Ok(Json(request.operations.update_endpoint(&request.scope, id, &change).await?))
+}
+
+/// Remove an endpoint and its secrets
+#[utoipa::path(
+    delete, path = "/endpoints/{id}", tag = "endpoints", params(("id" = i64, Path)),
+    responses((status = OK, body = Removed))
+)]
+async fn remove_endpoint(
+    request: Allowed<Change>,
+    EndpointId(id): EndpointId,
+    _: Fields<Nothing>,
+) -> Result<Json<Removed>> {
+    Ok(Json(request.operations.remove_endpoint(&request.scope, id).await?))
+}
+
+/// Show an endpoint's secret
+#[utoipa::path(
+    get, path = "/endpoints/{id}/secret", tag = "endpoints", params(("id" = i64, Path)),
+    responses((status = OK, body = EndpointWithSecret))
+)]
+async fn show_secret(
+    request: Allowed<SeeSecret>,
+    EndpointId(id): EndpointId,
+) -> Result<Json<EndpointWithSecret>> {
+    Ok(Json(request.operations.endpoint_secret(&request.scope, id).await?))
+}
+
+/// List an endpoint's deliveries, newest first
+///
+/// The filter's `state` is the delivery's.
+#[utoipa::path(
+    get, path = "/endpoints/{id}/deliveries", tag = "endpoints",
+    params(("id" = i64, Path), Filter, Paging), responses((status = OK, body = Page<Delivery>))
+)]
+async fn list_deliveries(
+    request: Allowed<Look, Listing>,
+    EndpointId(id): EndpointId,
+) -> Result<Json<Page<Delivery>>> {
+    let Listing { filter, paging } = &request.query;
+    let list = request.operations.endpoint_deliveries(&request.scope, id, filter, paging);
+    Ok(Json(request.admin.in_turn(Load::of_finding(filter), list).await?))
+}
+
+/// Enable an endpoint
+#[utoipa::path(
+    post, path = "/endpoints/{id}/enable", tag = "endpoints", params(("id" = i64, Path)),
+    responses((status = OK, body = Endpoint))
+)]
+async fn enable_endpoint(
+    request: Allowed<Change>,
+    EndpointId(id): EndpointId,
+    _: Fields<Nothing>,
+) -> Result<Json<Endpoint>> {
+    Ok(Json(request.operations.set_endpoint_active(&request.scope, id, true).await?))
+}
+
+/// Disable an endpoint
+///
+/// What is emitted meanwhile is not sent to it, unless it is recovered.
+#[utoipa::path(
+    post, path = "/endpoints/{id}/disable", tag = "endpoints", params(("id" = i64, Path)),
+    responses((status = OK, body = Endpoint))
+)]
+async fn disable_endpoint(
+    request: Allowed<Change>,
+    EndpointId(id): EndpointId,
+    _: Fields<Nothing>,
+) -> Result<Json<Endpoint>> {
+    Ok(Json(request.operations.set_endpoint_active(&request.scope, id, false).await?))
+}
+
+/// Give an endpoint a new secret
+///
+/// The old one signs too for 24 hours, unless it has leaked.
+#[utoipa::path(
+    post, path = "/endpoints/{id}/rotate", tag = "endpoints", params(("id" = i64, Path)),
+    request_body = Rotate, responses((status = OK, body = EndpointWithSecret))
+)]
+async fn rotate_secret(
+    request: Allowed<Change>,
+    EndpointId(id): EndpointId,
+    Fields(how): Fields<Rotate>,
+) -> Result<Json<EndpointWithSecret>> {
+    Ok(Json(request.operations.rotate_endpoint(&request.scope, id, &how).await?))
+}
+
+/// Send an endpoint a signed sample now
+///
+/// A test that fails is answered with 200 too, and its `error` says why.
+#[utoipa::path(
+    post, path = "/endpoints/{id}/test", tag = "endpoints", params(("id" = i64, Path)),
+    request_body = Sample, responses((status = OK, body = Tested))
+)]
+async fn test_endpoint(
+    request: Allowed<Change>,
+    EndpointId(id): EndpointId,
+    Fields(sample): Fields<Sample>,
+) -> Result<Json<Tested>> {
+    let Allowed { admin, operations, scope, .. } = request;
+    let test = async move { operations.test_endpoint(&scope, id, sample.event.as_deref()).await };
+    Ok(Json(admin.to_the_end(Load::Test, test).await?))
+}
+
+/// Send an endpoint what it failed to get, or missed
+#[utoipa::path(
+    post, path = "/endpoints/{id}/recover", tag = "endpoints", params(("id" = i64, Path)),
+    request_body = Recovery, responses((status = OK, body = Changed))
+)]
+async fn recover_endpoint(
+    request: Allowed<Change>,
+    EndpointId(id): EndpointId,
+    Fields(Recovery { since, dry_run }): Fields<Recovery>,
+) -> Result<Json<Changed>> {
+    let Allowed { admin, operations, scope, .. } = request;
+    let recover =
+        async move { operations.recover_endpoint(&scope, id, &since, Run::new(dry_run)).await };
+    Ok(Json(admin.to_the_end(Load::Action, recover).await?))
+}

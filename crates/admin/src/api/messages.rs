@@ -1,0 +1,128 @@
+//! Finding messages, and acting on them.
+
+use axum::Json;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
+use switchboard_operations::{
+    Changed, Erased, Filter, Listed, Message, Page, Paging, Replayed, Run,
+};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::access::{Allowed, Change, Look};
+use super::input::{Fields, Id, Listing};
+use super::{Result, Routes};
+use crate::Load;
+
+pub(super) fn routes() -> Routes {
+    Routes::default()
+        .routes(routes!(list_messages))
+        .routes(routes!(show_message))
+        .routes(routes!(replay_messages))
+        .routes(routes!(cancel_messages))
+        .routes(routes!(erase_messages))
+}
+
+/// Which messages to act on.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Action {
+    #[serde(deserialize_with = "filter_without_nulls")]
+    filter: Filter,
+    /// Only counts what would be changed.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Among {
+    /// Chooses among the sources that hold one event id.
+    source: Option<String>,
+}
+
+/// List messages, newest first
+#[utoipa::path(
+    get, path = "/messages", tag = "messages", params(Filter, Paging),
+    responses((status = OK, body = Page<Listed>))
+)]
+async fn list_messages(request: Allowed<Look, Listing>) -> Result<Json<Page<Listed>>> {
+    let Listing { filter, paging } = &request.query;
+    let list = request.operations.list(&request.scope, filter, paging);
+    Ok(Json(request.admin.in_turn(Load::of_finding(filter), list).await?))
+}
+
+/// Show a message with its payload and every attempt
+#[utoipa::path(
+    get, path = "/messages/{id}", tag = "messages",
+    params(("id" = String, Path, description = "A message's id, or else an event id."), Among),
+    responses((status = OK, body = Message))
+)]
+async fn show_message(request: Allowed<Look, Among>, Id(id): Id) -> Result<Json<Message>> {
+    let Allowed { admin, operations, scope, query, .. } = request;
+    let _place = admin.place(Load::Read).await?;
+    let id = operations.resolve(&scope, &id, query.source.as_deref()).await?;
+    Ok(Json(operations.show(&scope, id).await?))
+}
+
+/// Make work due again
+///
+/// It means what has failed, unless the filter gives another state: `pending` retries now, and
+/// `processed` runs it again under the same ids.
+#[utoipa::path(
+    post, path = "/messages/replay", tag = "messages", request_body = Action,
+    responses((status = OK, body = Replayed))
+)]
+async fn replay_messages(
+    request: Allowed<Change>,
+    Fields(action): Fields<Action>,
+) -> Result<Json<Replayed>> {
+    let Allowed { admin, operations, scope, .. } = request;
+    let replay =
+        async move { operations.replay(&scope, &action.filter, Run::new(action.dry_run)).await };
+    Ok(Json(admin.to_the_end(Load::Action, replay).await?))
+}
+
+/// Give up on pending, failed or unhandled work
+#[utoipa::path(
+    post, path = "/messages/cancel", tag = "messages", request_body = Action,
+    responses((status = OK, body = Changed))
+)]
+async fn cancel_messages(
+    request: Allowed<Change>,
+    Fields(action): Fields<Action>,
+) -> Result<Json<Changed>> {
+    let Allowed { admin, operations, scope, .. } = request;
+    let cancel =
+        async move { operations.cancel(&scope, &action.filter, Run::new(action.dry_run)).await };
+    Ok(Json(admin.to_the_end(Load::Action, cancel).await?))
+}
+
+/// Remove payloads, subjects and outputs for good
+///
+/// With a tenant and nothing else, its endpoints go too.
+#[utoipa::path(
+    post, path = "/messages/erase", tag = "messages", request_body = Action,
+    responses((status = OK, body = Erased))
+)]
+async fn erase_messages(
+    request: Allowed<Change>,
+    Fields(action): Fields<Action>,
+) -> Result<Json<Erased>> {
+    let Allowed { admin, operations, scope, .. } = request;
+    let erase =
+        async move { operations.erase(&scope, &action.filter, Run::new(action.dry_run)).await };
+    Ok(Json(admin.to_the_end(Load::Action, erase).await?))
+}
+
+/// A null most likely comes from a variable that was not set. Were it passed over, the action would
+/// touch more than was meant.
+fn filter_without_nulls<'de, D: Deserializer<'de>>(value: D) -> Result<Filter, D::Error> {
+    let fields = Map::<String, Value>::deserialize(value)?;
+    if let Some((name, _)) = fields.iter().find(|(_, value)| value.is_null()) {
+        return Err(D::Error::custom(format!("{name}: cannot be null; leave it out to match any")));
+    }
+    serde_path_to_error::deserialize(Value::Object(fields)).map_err(D::Error::custom)
+}

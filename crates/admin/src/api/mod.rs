@@ -1,0 +1,83 @@
+//! The API, under `/v1`.
+
+mod access;
+mod document;
+mod emitting;
+mod endpoints;
+mod inbound;
+mod input;
+mod lifecycle;
+mod messages;
+mod overview;
+mod problem;
+
+use std::sync::{Arc, OnceLock};
+
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use axum::{Json, Router};
+use serde::Serialize;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use self::problem::Problem;
+use crate::Admin;
+
+const TENANT_PREFIX: &str = "/v1/tenants/{tenant}";
+
+type Result<T, E = Problem> = std::result::Result<T, E>;
+type Routes = OpenApiRouter<Admin>;
+
+/// Whether a path is the API's, and not the console's.
+pub(crate) fn serves(path: &str) -> bool {
+    path.starts_with("/v1/") || matches!(path, "/v1" | "/openapi.json" | "/healthz")
+}
+
+/// The API's routes. Each comes with its part of the OpenAPI document, so none can be left out of it.
+pub(crate) fn router(admin: Admin) -> Router {
+    let for_tenants_too =
+        || messages::routes().merge(emitting::routes()).merge(endpoints::routes());
+    let for_everyone = overview::routes().merge(inbound::routes()).merge(lifecycle::routes());
+    let document = Arc::<OnceLock<Bytes>>::default();
+    let (schemas, paths, serve_document) = routes!(openapi);
+    let (router, described) = Routes::with_openapi(document::start())
+        .nest("/v1", for_tenants_too().merge(for_everyone))
+        .nest(TENANT_PREFIX, for_tenants_too())
+        .routes(routes!(health))
+        .routes((schemas, paths, serve_document.with_state(document.clone())))
+        .split_for_parts();
+    document.get_or_init(|| document::finish(&described, admin.public_url()).into());
+    router
+        .fallback(async || {
+            Problem::new(StatusCode::NOT_FOUND, "there is no such route: see /openapi.json")
+        })
+        .method_not_allowed_fallback(async || {
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
+        })
+        .with_state(admin)
+}
+
+/// The server is running.
+#[derive(Serialize, ToSchema)]
+struct Alive {
+    /// Always true.
+    ok: bool,
+}
+
+/// Check that the server is running
+///
+/// It does not ask the database.
+#[utoipa::path(get, path = "/healthz", tag = "server", responses((status = OK, body = Alive)))]
+async fn health() -> Json<Alive> {
+    Json(Alive { ok: true })
+}
+
+/// Get this document
+#[utoipa::path(get, path = "/openapi.json", tag = "server", responses((status = OK, body = Object)))]
+async fn openapi(State(document): State<Arc<OnceLock<Bytes>>>) -> impl IntoResponse {
+    ([(CONTENT_TYPE, "application/json")], document.get().cloned().unwrap_or_default())
+}

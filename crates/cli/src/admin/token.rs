@@ -1,0 +1,61 @@
+//! `token`.
+
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use serde_json::json;
+use switchboard_operations::{Operations, Role};
+
+use crate::output::{self, Output, or_dash, time};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Add a token, and print it this once
+    Add {
+        /// What to call it; kept with each message that it changes
+        name: String,
+        /// admin may do everything; read may look, but not at secrets; app may do all that concerns sending
+        #[arg(
+            long,
+            ignore_case = true,
+            value_parser = PossibleValuesParser::new(Role::NAMES).try_map(|name| name.parse::<Role>())
+        )]
+        role: Role,
+        /// Limit an app token to this tenant
+        #[arg(long)]
+        tenant: Option<String>,
+    },
+    /// List tokens, without their secrets
+    List,
+    /// Remove a token; it and its console sessions stop working at once
+    Remove {
+        /// Its name
+        name: String,
+    },
+}
+
+impl Command {
+    pub async fn run(self, operations: &Operations, out: Output) -> Result<()> {
+        match self {
+            Self::Add { name, role, tenant } => {
+                let new = operations.add_token(&name, role, tenant.as_deref()).await?;
+                if !out.json {
+                    output::note("Keep this token now: it cannot be shown again.");
+                }
+                out.record(&new, || vec![new.token.clone()])
+            }
+            Self::List => out.table(
+                &operations.tokens().await?,
+                ["NAME", "ROLE", "TENANT", "ADDED"],
+                |token| {
+                    let (role, tenant) = (token.role.as_str(), or_dash(token.tenant.as_ref()));
+                    [token.name.clone(), role.into(), tenant, time(token.created_at)]
+                },
+            ),
+            Self::Remove { name } => {
+                operations.remove_token(&name).await?;
+                let removed = json!({ "name": name, "removed": true });
+                out.record(&removed, || vec![format!("Removed the token {name}.")])
+            }
+        }
+    }
+}
