@@ -1,4 +1,5 @@
--- How far each of GitHub's hooks has been checked, and until when one worker has the turn.
+-- How far each of GitHub's hooks has been checked. The row `*` stands for them all: until when one
+-- process has the turn, when the last turn ended, and what went wrong in it.
 CREATE TABLE switchboard_github_hooks (
   hook TEXT PRIMARY KEY,
   checked_until BIGINT NOT NULL,

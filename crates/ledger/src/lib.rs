@@ -16,6 +16,7 @@ mod endpoints;
 mod error;
 mod event;
 mod find;
+mod github;
 mod handle;
 mod health;
 mod migrate;
@@ -45,6 +46,7 @@ pub use crate::event::{Event, EventKind};
 pub use crate::find::{
     Activity, Delivery, Detail, ErrorCount, Intervention, PayloadTest, Selection, TargetBacklog,
 };
+pub use crate::github::{GitHubStatus, GitHubTurn, MissedDelivery};
 pub use crate::handle::Ledger;
 pub use crate::health::{Health, SLOW};
 pub use crate::prune::{ACTIVITY_RETENTION, Retention};
