@@ -13,6 +13,7 @@ mod context;
 mod dispatch;
 mod error;
 mod feeds;
+pub mod github;
 mod handler;
 mod lifecycle;
 mod metrics;

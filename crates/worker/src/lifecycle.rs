@@ -65,6 +65,7 @@ impl CommandQueue {
                 words: &hook.command,
                 directory: plan.config().directory(),
                 variables: &[],
+                secrets: &[],
                 input: event.as_bytes(),
                 timeout: COMMAND_TIMEOUT,
             })

@@ -1,35 +1,68 @@
 //! Swapping a running worker's plan.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use crate::attempt::{Senders, Supplied};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
-use crate::send::Client;
 
 /// Gives a [`Worker`](crate::Worker) a new configuration while it runs.
 #[derive(Clone)]
-pub struct Reloader(pub(crate) watch::Sender<Arc<Plan>>);
+pub struct Reloader {
+    plans: watch::Sender<Arc<Plan>>,
+    /// Locked throughout a reload, so that the plan and the senders change together.
+    running: Arc<Mutex<Weak<Running>>>,
+}
+
+/// What a session sends with. Reloads reach it for as long as the session holds this.
+pub(crate) struct Running {
+    pub(crate) senders: watch::Sender<Arc<Senders>>,
+    supplied: Supplied,
+}
 
 impl Reloader {
-    /// Swaps the plan whole. What is running finishes under the old one, and nothing is dropped. If
-    /// the configuration or a file that it names is bad, nothing changes.
+    pub(crate) fn new(plan: Plan) -> Self {
+        Self { plans: watch::Sender::new(plan.into()), running: Arc::default() }
+    }
+
+    /// Swaps the plan whole, and what starts after this returns follows the new one. What is running
+    /// finishes under the old one, and nothing is dropped. If the configuration or a file that it
+    /// names is bad, nothing changes.
     pub fn reload(&self, config: Config) -> Result<()> {
-        let old = self.0.borrow().clone();
+        let running = self.running.lock();
+        let old = self.plans.borrow().clone();
         if config.database != old.config().database || config.state_dir != old.config().state_dir {
             return Err(Error::Refused(
                 "`database` and `state_dir` change only with a restart".into(),
             ));
         }
         config.check_trust()?;
-        Client::trusting(config.ca_file.as_deref())?;
-        for handler in &config.handlers {
-            handler.secrets()?;
-            handler.headers()?;
+        let plan = Arc::new(Plan::new(config)?);
+        if let Some(running) = running.upgrade() {
+            running.senders.send_replace(Senders::new(plan.clone(), &running.supplied)?.into());
+        } else {
+            Senders::check(plan.clone())?;
         }
-        self.0.send_replace(Arc::new(Plan::new(config)?));
+        self.plans.send_replace(plan);
         Ok(())
+    }
+
+    /// The plan as it is now, and each later one.
+    pub(crate) fn plans(&self) -> watch::Receiver<Arc<Plan>> {
+        self.plans.subscribe()
+    }
+
+    /// Makes a session's senders from the current plan.
+    pub(crate) fn start(&self, supplied: &Supplied) -> Result<Arc<Running>> {
+        let mut current = self.running.lock();
+        let plan = self.plans.borrow().clone();
+        let senders = watch::Sender::new(Senders::new(plan, supplied)?.into());
+        let running = Arc::new(Running { senders, supplied: supplied.clone() });
+        *current = Arc::downgrade(&running);
+        Ok(running)
     }
 }

@@ -4,22 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use switchboard_ledger::Retention;
-use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::attempt::{Senders, Supplied};
 use crate::context::Context;
 use crate::dispatch::Driver;
 use crate::error::{Error, Result};
 use crate::feeds::{Emitted, Files};
+use crate::github::keep_catching_up;
 
 const PRUNE_INTERVAL: Duration = Duration::from_hours(1);
 const AFTER_FAILED_PRUNE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Session {
     pub(crate) context: Arc<Context>,
-    pub(crate) supplied: Supplied,
-    pub(crate) senders: watch::Sender<Arc<Senders>>,
     pub(crate) files: Files,
     pub(crate) driver: Driver,
 }
@@ -27,13 +24,14 @@ pub(crate) struct Session {
 impl Session {
     /// Works until `shutdown`, or until the ledger's file is replaced.
     pub(crate) async fn run(self, shutdown: impl Future<Output = ()>) -> Result<()> {
-        let Self { context, supplied, senders, files, driver } = self;
+        let Self { context, files, driver } = self;
         tracing::info!(handlers = context.plan().config().handlers.len(), "working");
         let mut tasks = JoinSet::new();
         tasks.spawn(files.watch());
         tasks.spawn(Emitted::new(context.clone()).watch());
         tasks.spawn(keep_pruning(context.clone()));
-        tasks.spawn(follow_reloads(context, supplied, senders));
+        tasks.spawn(keep_catching_up(context.clone()));
+        tasks.spawn(follow_reloads(context));
 
         let mut broken = None;
         let stop = async {
@@ -87,22 +85,11 @@ async fn keep_pruning(context: Arc<Context>) {
     }
 }
 
-/// Gives the dispatcher, and the ledger's emit trigger, what each new plan says.
-async fn follow_reloads(
-    context: Arc<Context>,
-    supplied: Supplied,
-    senders: watch::Sender<Arc<Senders>>,
-) {
+/// Gives the ledger's emit trigger what each new plan says.
+async fn follow_reloads(context: Arc<Context>) {
     let mut plans = context.plans.clone();
     while plans.changed().await.is_ok() {
-        let plan = plans.borrow_and_update().clone();
-        let window = plan.config().outbox.idempotency_window;
-        match Senders::new(plan, &supplied) {
-            Ok(new) => _ = senders.send_replace(new.into()),
-            Err(error) => {
-                tracing::error!(%error, "handlers still run as they did before the reload")
-            }
-        }
+        let window = plans.borrow_and_update().config().outbox.idempotency_window;
         if let Err(error) = context.ledger.set_idempotency_window(window).await {
             tracing::error!(%error, "the idempotency window is still what it was before the reload");
         }

@@ -1,15 +1,14 @@
 //! A worker, as a program sets it up and runs it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use jiff::Timestamp;
 use switchboard_ledger::{Access, Ledger};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 
-use crate::attempt::{Senders, Supplied};
+use crate::attempt::Supplied;
 use crate::config::{Action, Config};
 use crate::context::{Clock, Context};
 use crate::dispatch::{Driver, Until};
@@ -21,7 +20,7 @@ use crate::metrics::Metrics;
 use crate::outbox::{Directory, Endpoints};
 use crate::plan::Plan;
 use crate::reload::Reloader;
-use crate::send::{Resolver, SystemResolver};
+use crate::send::Resolver;
 use crate::session::Session;
 
 /// How often to look for a SQLite file in place of one that has gone.
@@ -29,7 +28,7 @@ const WHILE_THERE_IS_NO_LEDGER: Duration = Duration::from_millis(500);
 
 /// A worker, ready to run.
 pub struct Worker {
-    plans: watch::Sender<Arc<Plan>>,
+    reloader: Reloader,
     ledger: Ledger,
     clock: Clock,
     supplied: Supplied,
@@ -44,12 +43,9 @@ impl Worker {
         let plan = Plan::new(config)?;
         Ok(Self {
             ledger: plan.config().open_ledger(Access::Work).await?,
-            plans: watch::Sender::new(plan.into()),
+            reloader: Reloader::new(plan),
             clock: Arc::new(Timestamp::now),
-            supplied: Supplied {
-                code: HashMap::new(),
-                resolver: Arc::new(SystemResolver::default()),
-            },
+            supplied: Supplied::default(),
             listeners: Vec::new(),
             endpoints: None,
             metrics: None,
@@ -96,7 +92,7 @@ impl Worker {
 
     /// A way to give it a new configuration while it runs.
     pub fn reloader(&self) -> Reloader {
-        Reloader(self.plans.clone())
+        self.reloader.clone()
     }
 
     /// Works until `shutdown`, then finishes or hands back what it holds. Once started it outlasts
@@ -132,10 +128,10 @@ impl Worker {
     }
 
     async fn session(&self, until: Until, shutdown: impl Future<Output = ()>) -> Result<()> {
-        let plans = self.plans.subscribe();
+        let plans = self.reloader.plans();
         let plan = plans.borrow().clone();
         self.check_code(plan.config())?;
-        let senders = watch::Sender::new(Arc::new(Senders::new(plan.clone(), &self.supplied)?));
+        let running = self.reloader.start(&self.supplied)?;
         let ledger = self.ledger.pinned().await?;
 
         let (hook_queue, hook) = CommandQueue::new(plans.clone(), self.metrics.clone());
@@ -151,9 +147,7 @@ impl Worker {
         });
         let session = Session {
             files: Files::open(context.clone())?,
-            driver: Driver::new(context.clone(), senders.subscribe(), woken, until),
-            supplied: self.supplied.clone(),
-            senders,
+            driver: Driver::new(context.clone(), running.senders.subscribe(), woken, until),
             context,
         };
 

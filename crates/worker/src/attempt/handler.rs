@@ -15,6 +15,7 @@ use switchboard_ledger::{Leased, Record};
 
 use crate::config::{Action, Body, Config, HandlerConfig, UrlConfig};
 use crate::error::Result;
+use crate::github::Tokens;
 use crate::handler::{Handler, Message};
 use crate::send::command::{self, Invocation};
 use crate::send::{Client, Header, Reply, Request, sign};
@@ -32,6 +33,8 @@ pub(crate) struct HandlerSender {
     sign_as: Option<Scheme>,
     code: Option<Arc<dyn Handler>>,
     credentials: Mutex<Arc<Credentials>>,
+    /// `None` unless it has `github_token`.
+    tokens: Option<Tokens>,
 }
 
 /// What a URL handler's files held.
@@ -70,6 +73,7 @@ impl HandlerSender {
             sign_as: preset.map(Scheme::preset).transpose()?,
             code,
             credentials: Mutex::new(Credentials::read(handler)?.into()),
+            tokens: if handler.github_token { Tokens::new(config)? } else { None },
         })
     }
 
@@ -108,7 +112,7 @@ impl HandlerSender {
         attempt: usize,
         content: Content,
     ) -> Reply {
-        let variables = [
+        let mut variables = vec![
             ("SWITCHBOARD_HANDLER", self.config.name.clone()),
             ("SWITCHBOARD_MESSAGE_ID", record.id.to_string()),
             ("SWITCHBOARD_SOURCE", record.source.clone()),
@@ -119,10 +123,21 @@ impl HandlerSender {
             ("SWITCHBOARD_ATTEMPT", attempt.to_string()),
             ("SWITCHBOARD_CONTENT_TYPE", content.content_type),
         ];
+        let mut secrets = Vec::new();
+        if let Some(tokens) = &self.tokens {
+            match tokens.for_job(&content.body, self.config.timeout).await {
+                Ok(grant) => {
+                    variables.extend(grant.variables);
+                    secrets = grant.secrets;
+                }
+                Err(why) => return Reply::failed(format!("cannot get a token: {why}")),
+            }
+        }
         command::run(Invocation {
             words,
             directory: &self.directory,
             variables: &variables,
+            secrets: &secrets,
             input: &content.body,
             timeout: self.config.timeout,
         })

@@ -11,11 +11,12 @@ use super::handler::HandlerSender;
 use crate::config::{Action, HandlerConfig};
 use crate::context::Context;
 use crate::error::Result;
+use crate::github;
 use crate::handler::Handler;
 use crate::outbox::{Destination, Found};
 use crate::plan::Plan;
 use crate::rate::Rate;
-use crate::send::{Client, Resolver};
+use crate::send::{Client, Resolver, SystemResolver};
 
 /// How long an application's own storage gets to find endpoints. Every round waits for it.
 const LOOK_UP_DEADLINE: Duration = Duration::from_secs(10);
@@ -26,6 +27,12 @@ pub(crate) struct Supplied {
     /// The code of Rust handlers, by name.
     pub(crate) code: HashMap<String, Arc<dyn Handler>>,
     pub(crate) resolver: Arc<dyn Resolver>,
+}
+
+impl Default for Supplied {
+    fn default() -> Self {
+        Self { code: HashMap::new(), resolver: Arc::new(SystemResolver::default()) }
+    }
 }
 
 pub(crate) struct Senders {
@@ -63,6 +70,7 @@ impl Senders {
     /// Reads the files that the plan names, and fails if one is bad.
     pub(crate) fn new(plan: Arc<Plan>, supplied: &Supplied) -> Result<Self> {
         let config = plan.config();
+        github::check(config)?;
         let ca_file = config.ca_file.as_deref();
         let trusting = Arc::new(Client::trusting(ca_file)?);
         let mut handlers = BTreeMap::new();
@@ -86,6 +94,11 @@ impl Senders {
             supplied.resolver.clone(),
         )?;
         Ok(Self { handlers, guarded: guarded.into(), plan })
+    }
+
+    /// Fails as [`new`](Self::new) would, for a worker that is not running yet.
+    pub(crate) fn check(plan: Arc<Plan>) -> Result<()> {
+        Self::new(plan, &Supplied::default()).map(drop)
     }
 
     pub(crate) fn plan(&self) -> &Arc<Plan> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::github::GitHubTable;
 use super::sections::{LifecycleConfig, OutboxConfig};
 use super::values::{lease, positive};
 
@@ -26,6 +27,7 @@ pub(super) struct File<Handlers> {
     pub(super) handler: Handlers,
     pub(super) outbox: OutboxConfig,
     pub(super) lifecycle: Option<LifecycleConfig>,
+    pub(super) github: Option<Spanned<GitHubTable>>,
 }
 
 pub(super) const DEFAULT_STATE_DIR: &str = ".switchboard";
@@ -43,6 +45,7 @@ impl<Handlers: Default> Default for File<Handlers> {
             handler: Handlers::default(),
             outbox: OutboxConfig::default(),
             lifecycle: None,
+            github: None,
         }
     }
 }

@@ -34,6 +34,7 @@ pub struct HandlerConfig {
     pub concurrency: usize,
     pub rate: Option<Rate>,
     pub ordered: bool,
+    pub github_token: bool,
 }
 
 /// What a handler does with a message.

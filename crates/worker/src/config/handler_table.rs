@@ -45,6 +45,7 @@ pub(super) struct HandlerTable {
     concurrency: usize,
     rate: Option<Rate>,
     ordered: bool,
+    github_token: bool,
 }
 
 impl Default for HandlerTable {
@@ -71,6 +72,7 @@ impl Default for HandlerTable {
             concurrency: 8,
             rate: None,
             ordered: false,
+            github_token: false,
         }
     }
 }
@@ -85,6 +87,11 @@ impl HandlerTable {
         self.check_filter().map_err(problem)?;
         self.check_retries().map_err(problem)?;
         let action = self.action(base).map_err(problem)?;
+        if self.github_token && !(self.is_previews() && matches!(action, Action::Command(_))) {
+            return Err(problem(
+                "`github_token` goes with a command whose source is previews".into(),
+            ));
+        }
         let conditions = (self.r#where.iter())
             .map(|(pointer, Patterns(patterns))| Condition::new(pointer.clone(), patterns.clone()))
             .collect::<Result<_, _>>()
@@ -115,6 +122,7 @@ impl HandlerTable {
             concurrency: self.concurrency,
             rate: self.rate,
             ordered: self.ordered || is_previews,
+            github_token: self.github_token,
         })
     }
 

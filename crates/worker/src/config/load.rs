@@ -11,6 +11,7 @@ use switchboard_ledger::{Access, Database, Ledger, Options};
 use toml::Spanned;
 
 use super::file::{DEFAULT_STATE_DIR, File};
+use super::github::GitHubConfig;
 use super::handler::{Action, HandlerConfig};
 use super::handler_table::HandlerTable;
 use super::sections::{LifecycleConfig, OutboxConfig};
@@ -45,6 +46,8 @@ pub struct Config {
     pub outbox: OutboxConfig,
     /// `[lifecycle]`.
     pub lifecycle: Option<LifecycleConfig>,
+    /// `[github]`.
+    pub github: Option<GitHubConfig>,
     /// The receiver's rules, which the worker applies again.
     pub settings: Settings,
 }
@@ -105,6 +108,11 @@ impl Config {
         let base = absolute.parent().unwrap_or(&absolute);
         let database = parse_database(file.database.get_ref(), base)
             .map_err(|why| located(text, path, file.database.span().start, &why))?;
+        let github = file.github.map(|table| {
+            let start = table.span().start;
+            let checked = table.into_inner().check(base);
+            checked.map_err(|why| located(text, path, start, &format!("[github]: {why}")))
+        });
         Ok(Self {
             state_dir: base.join(file.state_dir),
             database,
@@ -116,6 +124,7 @@ impl Config {
             handlers: Vec::new(),
             outbox: file.outbox,
             lifecycle: file.lifecycle,
+            github: github.transpose()?,
             settings: Settings::default(),
             path: absolute,
         })
@@ -170,6 +179,7 @@ impl Config {
     pub fn check_trust(&self) -> Result<()> {
         let mut trusted = vec![self.path.clone(), self.key_file.clone()];
         trusted.extend(self.ca_file.clone());
+        trusted.extend(self.github.iter().flat_map(GitHubConfig::files));
         if let Database::Sqlite(file) = &self.database {
             trusted.push(file.clone());
         }

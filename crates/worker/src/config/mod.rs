@@ -2,6 +2,7 @@
 
 mod condition;
 mod file;
+mod github;
 mod handler;
 mod handler_table;
 mod load;
@@ -10,6 +11,7 @@ mod trust;
 mod values;
 
 pub use self::condition::Condition;
+pub use self::github::{AppConfig, GitHubConfig, HooksConfig};
 pub use self::handler::{Action, Body, HandlerConfig, UrlConfig};
 pub use self::load::{Config, parse_database};
 pub use self::sections::{LifecycleConfig, OutboxConfig};

@@ -14,9 +14,8 @@ use tokio::process::{Child, Command};
 use switchboard_ledger::storable;
 
 use super::reply::{Reply, is_shortage};
+use super::tail::Tail;
 
-/// How much of the end of its output is kept.
-const TAIL_BYTES: usize = 4096;
 const READ_BYTES: usize = 64 << 10;
 
 /// A command, and what it is given.
@@ -26,6 +25,8 @@ pub(crate) struct Invocation<'a> {
     /// Where it runs, and where a relative path to the program starts.
     pub(crate) directory: &'a Path,
     pub(crate) variables: &'a [(&'a str, String)],
+    /// What must not appear in the output that is kept.
+    pub(crate) secrets: &'a [String],
     /// Its standard input.
     pub(crate) input: &'a [u8],
     pub(crate) timeout: Duration,
@@ -37,7 +38,7 @@ pub(crate) fn program(directory: &Path, name: &str) -> PathBuf {
 }
 
 pub(crate) async fn run(
-    Invocation { words, directory, variables, input, timeout }: Invocation<'_>,
+    Invocation { words, directory, variables, secrets, input, timeout }: Invocation<'_>,
 ) -> Reply {
     let (name, program) = (&words[0], program(directory, &words[0]));
     let mut command = Command::new(&program);
@@ -50,7 +51,7 @@ pub(crate) async fn run(
     }
     command.envs(variables.iter().cloned());
 
-    let mut tail = Vec::new();
+    let mut tail = Tail::hiding(secrets);
     let reply = match tokio::time::timeout(timeout, supervise(command, input, &mut tail)).await {
         Ok(Ok(status)) => exited(status),
         Ok(Err(error)) if error.kind() == io::ErrorKind::NotFound && program.is_file() => {
@@ -64,7 +65,7 @@ pub(crate) async fn run(
         Ok(Err(error)) => Reply::failed(format!("cannot run {name}: {error}")),
         Err(_) => Reply::timed_out(timeout),
     };
-    Reply { output: storable(&tail), ..reply }
+    Reply { output: storable(&tail.finish()), ..reply }
 }
 
 fn exited(status: ExitStatus) -> Reply {
@@ -82,7 +83,7 @@ fn exited(status: ExitStatus) -> Reply {
 async fn supervise(
     mut command: Command,
     input: &[u8],
-    tail: &mut Vec<u8>,
+    tail: &mut Tail<'_>,
 ) -> io::Result<ExitStatus> {
     let mut group = Group::start()?;
     command.process_group(group.id.as_raw_nonzero().get());
@@ -103,7 +104,7 @@ async fn supervise(
     let mut buffer = vec![0; READ_BYTES];
     let collect = async {
         while let Ok(read @ 1..) = output.read(&mut buffer).await {
-            keep_end(tail, &buffer[..read]);
+            tail.push(&buffer[..read]);
         }
     };
     let status = tokio::select! {
@@ -115,14 +116,9 @@ async fn supervise(
     group.release().await;
     for _ in 0..16 {
         let Ok(read @ 1..) = rustix::io::read(&output, &mut buffer[..]) else { break };
-        keep_end(tail, &buffer[..read]);
+        tail.push(&buffer[..read]);
     }
     Ok(status)
-}
-
-fn keep_end(tail: &mut Vec<u8>, more: &[u8]) {
-    tail.extend_from_slice(&more[more.len().saturating_sub(TAIL_BYTES)..]);
-    tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
 }
 
 /// A process group that is killed unless it is released: at a timeout, a lost lease or shutdown,

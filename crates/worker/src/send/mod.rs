@@ -7,6 +7,7 @@ mod headers;
 mod reply;
 mod resolver;
 mod signing;
+mod tail;
 
 pub use self::client::{Client, Request, parse_url};
 pub use self::guard::{Guard, GuardError};
