@@ -9,7 +9,7 @@ groups:
       - alert: SwitchboardDown
         expr: >-
           up{job=~"(?i).*switchboard.*"} == 0
-          or (up == 0 and on (job, instance) last_over_time(switchboard_state_directory_up[1d]))
+          or (up == 0 and on (job, instance) last_over_time(switchboard_log_lines_dropped_total[1d]))
         for: 2m
         annotations:
           summary: "{{ $labels.instance }} does not answer."

@@ -34,9 +34,9 @@ tests:
     input_series:
       - { series: 'up{job="switchboard-work",instance="never-started"}', values: 0x30 }
       - { series: 'up{job="hooks",instance="died"}', values: 1x9 0x20 }
-      - { series: 'switchboard_state_directory_up{job="hooks",instance="died"}', values: 1x9 stale }
+      - { series: 'switchboard_log_lines_dropped_total{job="hooks",instance="died"}', values: 0x9 stale }
       - { series: 'up{job="hooks",instance="restarted"}', values: 1x28 0 1 }
-      - { series: 'switchboard_state_directory_up{job="hooks",instance="restarted"}', values: 1x30 }
+      - { series: 'switchboard_log_lines_dropped_total{job="hooks",instance="restarted"}', values: 0x30 }
       - { series: 'up{job="mail",instance="not-ours"}', values: 0x30 }
       - { series: 'switchboard_database_up{instance="cut-off"}', values: 1x20 0x9 }
       - { series: 'switchboard_database_up{instance="one-slow-answer"}', values: 1x29 0 }

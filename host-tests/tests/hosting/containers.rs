@@ -76,7 +76,7 @@ fn both_processes_run_from_the_image_unprivileged_and_write_only_to_volumes() {
     let mut worker = Process::start(&mut run(&for_worker, &all, &work));
     worker.wait_for("working");
     wait_until("the worker is ready", || get(&monitor, "/readyz").status == 200);
-    assert_eq!(receiver.send(&Request::get("/healthz")).status, 200);
+    assert_eq!(receiver.send(&Request::get("/readyz")).status, 200);
     assert_eq!(receiver.send(&job()).status, 202);
     wait_until("the job has run", || command(&["switchboard", "list"]).contains("processed"));
 

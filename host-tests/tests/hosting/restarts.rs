@@ -97,6 +97,30 @@ fn sighup_does_not_kill_the_receiver() {
 }
 
 #[test]
+fn sighup_reloads_the_worker_and_a_bad_file_changes_nothing() {
+    let site = Site::sqlite();
+    let handler = |word: &str| {
+        format!(
+            "[[handler]]\nname = 'a'\nsource = 'previews'\ncommand = ['sh', '-c', 'echo {word} >> ran']"
+        )
+    };
+    site.configure(&handler("old"));
+    let (server, mut worker) = (site.serve(&[]), site.work());
+    let mut reload = |config: &str, said: &str| {
+        site.configure(config);
+        worker.signal(Signal::HUP);
+        worker.wait_for(said);
+        let before = site.count("processed");
+        server.send(&job());
+        wait_until("the job has run", || site.count("processed") > before);
+    };
+    reload(&(handler("bad") + "\ntries = 0"), "cannot reload");
+    reload(&handler("new"), "reloaded");
+    assert_eq!(site.read("ran"), "old\nnew\n");
+    assert_has(worker.log(), "switchboard.toml, line");
+}
+
+#[test]
 fn sockets_that_cannot_be_served_are_an_error_that_says_why() {
     let site = Site::sqlite();
     for (count, why) in [("1", "is not TCP"), ("2", "only one can be served")] {

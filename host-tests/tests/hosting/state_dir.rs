@@ -27,6 +27,7 @@ fn follows_the_path(flags: &[&str]) {
     settle();
     let health = server.send(&Request::get("/healthz"));
     assert_eq!((health.status, &health.json()["storage_writable"]), (200, &false.into()));
+    assert_eq!(server.send(&Request::get("/readyz")).status, 503);
     assert_eq!((metric(&metrics, UP), metric(&metrics, BACKLOG)), (Some(0), None));
 
     copy_back();
@@ -37,6 +38,7 @@ fn follows_the_path(flags: &[&str]) {
         metric(&metrics, BACKLOG) == Some(before as u64 + 1)
     });
     assert_eq!(metric(&metrics, UP), Some(1));
+    assert_eq!(server.send(&Request::get("/readyz")).status, 200);
 
     // Removed and made again, with no request in between.
     fs::remove_dir_all(site.path(".switchboard")).unwrap();

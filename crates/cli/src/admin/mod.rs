@@ -74,13 +74,7 @@ impl Args {
         if let Some(addr) = &self.metrics.metrics_addr {
             let mut registry = Registry::default();
             admin.metrics().register(&mut registry);
-            monitor::serve(
-                addr,
-                registry,
-                &admin.operations().config().state_dir,
-                Some(ledger.clone()),
-            )
-            .await?;
+            monitor::serve(addr, registry, None, Some(ledger.clone())).await?;
         }
         tracing::info!(url = format!("http://{address}"), "listening");
         tokio::select! {

@@ -41,7 +41,7 @@ pub struct MetricsArgs {
 pub async fn serve(
     addr: &str,
     mut registry: Registry,
-    state_dir: &Path,
+    state_dir: Option<&Path>,
     ledger: Option<Ledger>,
 ) -> Result<()> {
     let listener = listen::bind(addr, "--metrics-addr").await?;
@@ -52,7 +52,8 @@ pub async fn serve(
         log::DROPPED.clone(),
     );
     let has_health_checks = ledger.is_some();
-    let readings = Readings::register(&mut registry, std::path::absolute(state_dir)?, ledger);
+    let readings =
+        Readings::register(&mut registry, state_dir.map(std::path::absolute).transpose()?, ledger);
     tokio::spawn(Arc::new(Monitor { registry, readings, has_health_checks }).accept(listener));
     Ok(())
 }
@@ -111,7 +112,7 @@ impl Monitor {
     async fn readiness(&self) -> Response<Full<Bytes>> {
         let database = self.readings.database_answers().await;
         let state_directory = self.readings.has_state_directory();
-        let ok = database && state_directory;
+        let ok = database && state_directory.unwrap_or(true);
         let status = if ok { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
         json(status, json!({ "ok": ok, "database": database, "state_directory": state_directory }))
     }

@@ -24,13 +24,17 @@ const LEDGER: &str = "ledger";
 
 /// Everything that is measured at a scrape.
 pub struct Readings {
-    files: Arc<Files>,
+    files: Option<Arc<Files>>,
     database: Option<Arc<Database>>,
 }
 
 impl Readings {
-    /// Adds the gauges to `registry`; the ledger's only if there is one.
-    pub fn register(registry: &mut Registry, state_dir: PathBuf, ledger: Option<Ledger>) -> Self {
+    /// Adds the gauges to `registry`; only those of the places that this process has.
+    pub fn register(
+        registry: &mut Registry,
+        state_dir: Option<PathBuf>,
+        ledger: Option<Ledger>,
+    ) -> Self {
         let backlog = Backlog {
             count: register(registry, "switchboard_backlog", "Work that waits, by place"),
             age: register(
@@ -39,7 +43,7 @@ impl Readings {
                 "How long the oldest has waited",
             ),
         };
-        let files = Files {
+        let files = state_dir.map(|state_dir| Files {
             state_dir,
             counting: Arc::default(),
             backlog: backlog.clone(),
@@ -49,7 +53,7 @@ impl Readings {
                 "Whether the state directory can be read",
             ),
             rejected: register(registry, "switchboard_rejected_files", "Files in rejected/"),
-        };
+        });
         let database = ledger.map(|ledger| Database {
             ledger,
             counting: Arc::default(),
@@ -61,25 +65,31 @@ impl Readings {
                 "Messages that no handler wanted",
             ),
         });
-        Self { files: files.into(), database: database.map(Arc::new) }
+        Self { files: files.map(Arc::new), database: database.map(Arc::new) }
     }
 
     /// Brings the gauges up to date, as far as that is quick.
     pub async fn refresh(&self) {
-        let files = self.files.clone();
-        let count_files = async { drop(tokio::task::spawn_blocking(move || files.count()).await) };
+        let count_files = async {
+            if let Some(files) = &self.files {
+                let counted = files.clone();
+                let count =
+                    async { drop(tokio::task::spawn_blocking(move || counted.count()).await) };
+                one_at_a_time(&files.counting, count).await;
+            }
+        };
         let count_ledger = async {
             if let Some(database) = &self.database {
                 let count = one_at_a_time(&database.counting, database.clone().count());
                 tokio::join!(database.answers(), count);
             }
         };
-        tokio::join!(one_at_a_time(&self.files.counting, count_files), count_ledger);
+        tokio::join!(count_files, count_ledger);
     }
 
-    /// Whether the state directory can be opened.
-    pub fn has_state_directory(&self) -> bool {
-        StateDir::open(&self.files.state_dir).is_ok()
+    /// Whether the state directory can be opened; `None` for a process that needs none.
+    pub fn has_state_directory(&self) -> Option<bool> {
+        Some(StateDir::open(&self.files.as_ref()?.state_dir).is_ok())
     }
 
     /// Whether there is a database, and it answers promptly.
@@ -174,8 +184,7 @@ struct Database {
 
 impl Database {
     async fn answers(&self) -> bool {
-        let answers =
-            matches!(timeout(PATIENCE, self.ledger.status(Timestamp::now())).await, Ok(Ok(_)));
+        let answers = matches!(timeout(PATIENCE, self.ledger.ping()).await, Ok(Ok(())));
         self.up.set(answers.into());
         if !answers {
             self.backlog.forget(LEDGER);

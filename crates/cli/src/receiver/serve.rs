@@ -58,7 +58,7 @@ impl Args {
         if let Some(addr) = &self.metrics.metrics_addr {
             let mut registry = Registry::default();
             options.metrics = Some(Metrics::register(&mut registry));
-            monitor::serve(addr, registry, &options.state_dir, None).await?;
+            monitor::serve(addr, registry, Some(&options.state_dir), None).await?;
         }
         let host = Host::new(options)?;
         tracing::info!(url = format!("http://{}", listener.local_addr()?), state_dir, "listening");

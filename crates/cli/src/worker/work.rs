@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use prometheus_client::registry::Registry;
-use switchboard_worker::{Metrics, Worker};
+use switchboard_worker::{Metrics, Reloader, Worker};
+use tokio::signal::unix::Signal;
 
 use crate::daemon::monitor::{self, MetricsArgs};
 use crate::daemon::{self, Signals};
@@ -23,15 +24,16 @@ impl Args {
     }
 
     async fn work(self, place: &Place, signals: Signals) -> Result<()> {
-        let Signals { shutdown, hangups: _hangups } = signals;
+        let Signals { shutdown, hangups } = signals;
         let config = place.config()?;
         let state_dir = config.state_dir.clone();
         let mut worker = Worker::new(config).await?;
         if let Some(addr) = &self.metrics.metrics_addr {
             let mut registry = Registry::default();
             worker = worker.metrics(Metrics::register(&mut registry));
-            monitor::serve(addr, registry, &state_dir, Some(worker.ledger().clone())).await?;
+            monitor::serve(addr, registry, Some(&state_dir), Some(worker.ledger().clone())).await?;
         }
+        let reloader = worker.reloader();
         // On a worker thread, so that starting an attempt needs no hand-off.
         let work = tokio::spawn(async move {
             let result = if self.once {
@@ -42,6 +44,25 @@ impl Args {
             worker.ledger().close().await;
             result
         });
-        Ok(work.await??)
+        tokio::select! {
+            ended = work => Ok(ended??),
+            () = reload_at_each(hangups, place, reloader) => Ok(()),
+        }
     }
+}
+
+/// Never returns. A hangup that came while the worker was starting counts too.
+async fn reload_at_each(mut hangups: Signal, place: &Place, reloader: Reloader) {
+    while hangups.recv().await.is_some() {
+        match place.config().and_then(|config| Ok(reloader.reload(config)?)) {
+            Ok(()) => tracing::info!("reloaded"),
+            Err(error) => {
+                tracing::error!(
+                    error = format!("{error:#}"),
+                    "cannot reload, so nothing has changed"
+                );
+            }
+        }
+    }
+    std::future::pending().await
 }
