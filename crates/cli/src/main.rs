@@ -5,6 +5,7 @@ mod admin;
 mod daemon;
 mod doctor;
 mod failure;
+mod github;
 mod init;
 mod input;
 mod output;
@@ -78,6 +79,9 @@ enum Command {
     Emit(events::Emit),
     /// Manage the endpoints that the outbox delivers to
     Endpoint(endpoint::Args),
+    /// Fetch back the deliveries that GitHub could not make
+    #[command(subcommand)]
+    Github(github::Command),
     /// Check the set-up; fails if deliveries would be lost or refused
     Doctor,
     /// Create or upgrade the ledger's tables
@@ -133,6 +137,11 @@ async fn run(Cli { command, place, output: out }: Cli) -> Result<()> {
         Command::Status => place.operate(async |ledger| status::run(ledger, out).await).await,
         Command::Emit(args) => place.operate(async |ledger| args.run(ledger, out).await).await,
         Command::Endpoint(args) => place.operate(async |ledger| args.run(ledger, out).await).await,
+        Command::Github(command) => {
+            place
+                .operate(async |ledger| command.run(ledger, &worker::scope(None)?, out).await)
+                .await
+        }
         Command::Doctor => doctor::run(&place, out).await,
         Command::Migrate => worker::ledger::migrate(&place, out).await,
         Command::Compact => {

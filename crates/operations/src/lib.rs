@@ -13,6 +13,7 @@ mod endpoints;
 mod error;
 mod events;
 mod filter;
+mod github;
 mod messages;
 mod named_page;
 mod page;
@@ -43,6 +44,7 @@ pub use crate::endpoints::{
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::events::{Emitted, Lifecycle, TailFrom};
 pub use crate::filter::{Filter, parse_time};
+pub use crate::github::CaughtUp;
 pub use crate::messages::{Failures, Listed, Message, Total};
 pub use crate::page::{Page, Paging};
 pub use crate::scope::Scope;

@@ -33,6 +33,8 @@ pub struct Status {
     pub workers: Vec<String>,
     /// How many active endpoints are failing.
     pub failing_endpoints: usize,
+    /// How catching up with GitHub stands; null without `[github]`.
+    pub github: Option<ledger::GitHubStatus>,
     /// Each way in which work waits with nothing to consume it, with its fix.
     pub problems: Vec<String>,
 }
@@ -60,6 +62,7 @@ impl Operations {
             worker_running: !workers.is_empty(),
             workers,
             failing_endpoints: self.ledger.failing_endpoints().await?,
+            github: self.github_status(now).await?,
             problems: Vec::from_iter(self.handlers_problem.as_deref().map(String::from)),
         };
         if let Some(dir) = self.state_dir()? {

@@ -68,6 +68,8 @@ pub enum Respond {
     Body(u16, String),
     /// A status and one header.
     Header(u16, &'static str, String),
+    /// A status, headers and a body.
+    Whole(u16, Vec<(&'static str, String)>, String),
     /// 200, after a while.
     After(Duration),
     /// 200 with a body that never ends: this many bytes each millisecond.
@@ -222,6 +224,12 @@ impl Shared {
             Respond::Header(status, name, value) => {
                 response.status(status).header(name, value).body(text(String::new()))
             }
+            Respond::Whole(status, headers, body) => headers
+                .into_iter()
+                .fold(response.status(status), |response, (name, value)| {
+                    response.header(name, value)
+                })
+                .body(text(body)),
             Respond::Endless(bytes) => response.body(Either::Right(Endless(
                 bytes,
                 tokio::time::interval(Duration::from_millis(1)),

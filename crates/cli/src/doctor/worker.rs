@@ -6,7 +6,7 @@ use switchboard_api::previews;
 use switchboard_ledger::{self as ledger, Database, Ledger, State};
 use switchboard_operations::{Operations, Paging, Scope};
 use switchboard_worker::outbox::Key;
-use switchboard_worker::{Action, Config, StateDir};
+use switchboard_worker::{Action, Config, StateDir, github};
 
 use super::Doctor;
 use crate::receiver::source_names;
@@ -35,6 +35,9 @@ impl Doctor {
         }
         if let Some(hook) = &config.lifecycle {
             self.require("lifecycle command", runnable(config, &hook.command[0]), "");
+        }
+        if config.github.is_some() || config.handlers.iter().any(|handler| handler.github_token) {
+            self.require("GitHub", github::check(config), "");
         }
         let is_https =
             |action: &Action| matches!(action, Action::Url(post) if post.url.scheme() == "https");

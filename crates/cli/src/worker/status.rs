@@ -6,6 +6,7 @@ use switchboard_operations::{Error, Operations, Status};
 use switchboard_worker::REJECTED;
 
 use super::scope;
+use crate::github;
 use crate::output::{self, Output, time};
 
 pub async fn run(operations: &Operations, out: Output) -> Result<()> {
@@ -45,5 +46,6 @@ fn describe(status: &Status) -> Vec<String> {
     if status.set_aside > 0 {
         lines.push(format!("Set aside in {REJECTED}/: {}", status.set_aside));
     }
+    lines.extend(status.github.iter().flat_map(github::describe));
     lines
 }
