@@ -167,6 +167,19 @@ fn when_one_gets_through_the_others_stop_waiting() {
 }
 
 #[test]
+fn when_the_receiver_answers_again_what_could_not_reach_it_stops_waiting() {
+    let site = Site::sqlite();
+    let github = connect(&site, APP);
+    let [unanswered, refused] = [1, 2].map(opened);
+    [&unanswered, &refused].into_iter().for_each(|request| github.deliver(request));
+    assert_eq!(catch_up(&site, &[]), 2);
+    github.record(APP_HOOK, &refused, 400, 0);
+    github.record(APP_HOOK, &opened(3), 202, 0);
+    assert_eq!([catch_up(&site, &[]), catch_up(&site, &[])], [1, 0]);
+    assert_eq!(resent(&github).last().unwrap(), guid(&unanswered));
+}
+
+#[test]
 fn a_rate_limit_is_waited_out_and_a_refused_delivery_holds_up_no_other() {
     let site = Site::sqlite();
     let github = connect(&site, APP);

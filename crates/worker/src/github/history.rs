@@ -26,6 +26,11 @@ impl Attempt {
     fn succeeded(&self) -> bool {
         self.status.as_deref() == Some("OK") || matches!(self.status_code, Some(200..300))
     }
+
+    /// Whether it failed for want of a receiver: with no answer, or with a proxy's.
+    fn was_unreachable(&self) -> bool {
+        matches!(self.status_code, None | Some(0 | 502..=504))
+    }
 }
 
 /// The rows of one hook, as far back as they have been read.
@@ -40,6 +45,8 @@ pub(super) struct History {
     failed: HashMap<String, MissedDelivery>,
     /// Failed redeliveries whose first attempt, which may have succeeded, has not been reached.
     unsettled: HashSet<String>,
+    /// Those whose last attempt found no receiver, where a later delivery has found one.
+    reachable_again: HashSet<String>,
     newest: Option<Timestamp>,
     is_past_since: bool,
 }
@@ -65,6 +72,7 @@ impl History {
             succeeded: HashSet::new(),
             failed: HashMap::new(),
             unsettled: HashSet::new(),
+            reachable_again: HashSet::new(),
             newest: None,
             is_past_since: false,
         }
@@ -86,6 +94,10 @@ impl History {
             || (self.is_past_since && !self.failed.contains_key(&guid))
         {
             return;
+        }
+        let is_its_last = !self.failed.contains_key(&guid);
+        if is_its_last && attempt.was_unreachable() && !self.succeeded.is_empty() {
+            self.reachable_again.insert(guid.clone());
         }
         if attempt.redelivery && !self.known.contains_key(&guid) {
             self.unsettled.insert(guid.clone());
@@ -117,8 +129,9 @@ impl History {
             if let Some(seen) = self.failed.remove(&missed.guid) {
                 missed.status = seen.status;
             }
-            // One has got through, so the receiver is back, and the rest need not sit out their waits.
-            if !arrived.is_empty() && missed.asks < MissedDelivery::MAX_ASKS {
+            // Once the receiver is back or mended, it need not sit out its wait.
+            let is_hopeful = !arrived.is_empty() || self.reachable_again.contains(&missed.guid);
+            if is_hopeful && missed.asks < MissedDelivery::MAX_ASKS {
                 missed.next_ask_at = missed.next_ask_at.min(now);
             }
             if missed.status != before.status || missed.next_ask_at != before.next_ask_at {
