@@ -72,8 +72,9 @@ spec:
         - name: init
           image: localhost/switchboard:latest
           imagePullPolicy: IfNotPresent
-          # It prints the new secret, which does not belong in a log.
-          command: [sh, -c, "switchboard init >/dev/null"]
+          # init would change the mode of an empty volume, which root owns. It also prints the new
+          # secret, which does not belong in a log.
+          command: [sh, -c, "mkdir -p /state/tmp && switchboard init >/dev/null"]
           env: &worker-environment
             - { name: SWITCHBOARD_CONFIG, value: /etc/switchboard/switchboard.toml }
           securityContext: &confined

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
-use switchboard_host_tests::deployed::deliver_during;
+use switchboard_host_tests::deployed::{deliver_during, deploy_file};
 use switchboard_host_tests::rig::{Process, Site, built, output, repository, wait_until};
 use switchboard_host_tests::wire::Request;
 use switchboard_host_tests::{fixtures, signer};
@@ -80,7 +80,7 @@ impl Machine {
 impl Drop for Machine {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let log = self.site.read("var/log/units");
+            let log = fs::read_to_string(self.site.path("var/log/units")).unwrap_or_default();
             log.lines().rev().take(20).for_each(|line| eprintln!("{line}"));
         }
     }
@@ -188,4 +188,22 @@ systemctl restart switchboard-work"#,
     assert_ne!(machine.property(WORK, "MainPID"), worker);
     assert_has(machine.run("cat /proc/$(cat /var/lib/switchboard/work/left)/status"), "sleeping");
     assert_eq!(machine.property(WORK, "OOMPolicy"), "continue");
+}
+
+/// A running systemd passes over a key or a value that it does not know. This does not.
+#[test]
+#[cfg_attr(not(has = "systemd"), ignore = "needs systemd-analyze")]
+fn systemd_has_no_complaint_about_any_unit() {
+    let site = Site::sqlite();
+    let files = fs::read_dir(repository().join("deploy")).unwrap();
+    let names = files.map(|file| file.unwrap().file_name().into_string().unwrap());
+    let units: Vec<_> = names.filter(|name| name.starts_with("switchboard-")).collect();
+    let binary = built("switchboard").display().to_string();
+    for unit in &units {
+        site.write(unit, &deploy_file(unit).replace("/usr/local/bin/switchboard", &binary));
+    }
+    let paths = units.iter().map(|unit| site.path(unit));
+    let ran = site.program("systemd-analyze", &["verify"]).args(paths).output().unwrap();
+    let complaints = String::from_utf8_lossy(&ran.stderr);
+    assert!(ran.status.success() && !complaints.contains("switchboard-"), "{complaints}");
 }
