@@ -66,8 +66,15 @@ impl Site {
         fs::write(self.path(name), text).expect("a file");
     }
 
-    /// A file's text, or the empty string.
+    /// The text of a file that must exist.
+    #[track_caller]
     pub fn read(&self, name: &str) -> String {
+        let text = fs::read_to_string(self.path(name));
+        text.unwrap_or_else(|error| panic!("cannot read {name}: {error}"))
+    }
+
+    /// The text of a file that may not have been made yet, for waiting on.
+    pub fn read_so_far(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 

@@ -57,7 +57,7 @@ fn run_page(page: &Path) -> usize {
             );
         } else {
             let file = body.split_whitespace().nth(1).unwrap();
-            site.write(file, &format!("{}\n{body}\n", site.read(file)));
+            site.write(file, &format!("{}\n{body}\n", site.read_so_far(file)));
             site.config();
         }
     }

@@ -149,7 +149,9 @@ fn a_teardown_waits_for_a_deploy_that_another_handler_is_running(site: Site) {
     );
     let (server, _worker) = (site.serve(&[]), site.work());
     server.send(&pull_request("acme/site", 1, "opened", 0));
-    wait_until("one job's handlers run side by side", || site.read("log") == "deploy\ndeploy\n");
+    wait_until("one job's handlers run side by side", || {
+        site.read_so_far("log") == "deploy\ndeploy\n"
+    });
     server.send(&pull_request("acme/site", 1, "closed", 1));
     wait_until("the teardown is in the ledger", || site.count("pending") == 2);
     assert_eq!(show(&site, 2)["deliveries"][0]["state"], "blocked");
