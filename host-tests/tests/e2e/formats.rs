@@ -1,10 +1,13 @@
 //! What each released version stored must open, whole. The samples in `formats/` never change.
 
 use serde_json::json;
-use switchboard_host_tests::rig::{Sink, Site, output, repository};
+use switchboard_host_tests::rig::{Sink, Site, block_on, output, repository};
 use switchboard_host_tests::signer;
+use switchboard_worker::Timestamp;
 
-use crate::support::{LOOPBACK, handler, once, postgres_site, pull_request, show, states};
+use crate::support::{
+    LOOPBACK, Paused, assert_has, handler, once, postgres_site, pull_request, show, states, text,
+};
 
 /// Written with the tests' own secret: a job, a message, their markers, and a tombstone.
 const DELIVERY: &str = "6f1e0c1a-0000-4000-8000-000000000001";
@@ -48,6 +51,9 @@ fn version_1_jobs_messages_and_markers_open() {
 
 fn version_1_ledger_opens(site: &Site) {
     restore(site, "switchboard.key", ".");
+    assert_has(site.fail(&["list"], ""), "switchboard migrate");
+    assert_has(site.fail(&["list"], ""), "version 1");
+    site.run(&["migrate"], "");
     assert_eq!(states(site), ["processed", "failed", "pending"]);
     let failed = show(site, 2);
     assert_eq!(
@@ -85,4 +91,78 @@ fn a_version_1_postgres_ledger_opens() {
             .unwrap(),
     );
     version_1_ledger_opens(&site);
+}
+
+/// When the `every-state` samples were written, as a Unix time.
+const EVERY_STATE_WRITTEN: i64 = 1_798_884_485;
+
+/// The sample's worker was killed while it ran message 8, with message 9 behind it. Endpoint 1 was
+/// rotated, 2 is disabled, and 3 was disabled while the first of two staged events was emitted.
+fn version_1_work_in_every_state_goes_on(site: &Site) {
+    let sink = Sink::ok();
+    restore(site, "switchboard.key", ".");
+    let log = "command = ['sh', '-c', 'echo $SWITCHBOARD_EVENT_ID $SWITCHBOARD_ATTEMPT >> ran']";
+    let handlers = [
+        handler("run", "shop", &format!("{log}\nordered = true")),
+        handler("build", "previews", log),
+    ];
+    site.configure(&format!("{LOOPBACK}{}", handlers.concat()));
+    site.run(&["migrate"], "");
+    let before = [
+        "processed",
+        "failed",
+        "unhandled",
+        "pending",
+        "superseded",
+        "processed",
+        "pending",
+        "pending",
+        "pending",
+    ];
+    assert_eq!(states(site), before);
+    let delivery = |id| show(site, id)["deliveries"][0].clone();
+    assert_eq!([4, 8, 9].map(|id| text(&delivery(id)["state"])), ["pending", "running", "blocked"]);
+    assert_eq!(delivery(4)["attempts"][0]["output"], "not yet\n");
+    assert_eq!(delivery(7)["attempts"][0]["url"], "http://127.0.0.1:9/");
+    let counts = block_on(site.worker().ledger().status(Timestamp::now())).unwrap().counts;
+    assert_eq!(counts.iter().map(|count| count.count).collect::<Vec<_>>(), [1, 1, 1, 3, 1, 1, 1]);
+
+    for id in ["1", "2", "3"] {
+        site.run(&["endpoint", "update", id, "--url", &sink.url(&format!("/{id}"))], "");
+    }
+    site.serve(&[]).send(&pull_request("acme/site", 1, "synchronize", 15));
+    Paused::at(site.worker(), EVERY_STATE_WRITTEN + 7200).after(0);
+    assert_eq!(
+        site.read("ran").lines().filter(|line| *line != "retrying 2").collect::<Vec<_>>(),
+        ["running 2", "blocked 1"]
+    );
+    assert_eq!(
+        [4, 7, 8, 9, 10].map(|id| text(&show(site, id)["state"])),
+        ["processed", "processed", "processed", "processed", "superseded"]
+    );
+    let received = sink.received();
+    let mut sent: Vec<_> =
+        received.iter().map(|one| format!("{} {}", one.path, text(&one.json()["data"]))).collect();
+    sent.sort();
+    assert_eq!(sent, ["/1 during a pause", "/1 retrying", "/1 staged", "/3 retrying", "/3 staged"]);
+    assert!(
+        received.iter().all(|one| one.is_signed_by(Site::SECRET)),
+        "the rotated secret signs for its day"
+    );
+}
+
+#[test]
+fn version_1_work_in_every_state_goes_on_on_sqlite() {
+    let site = Site::sqlite();
+    restore(&site, "every-state.sqlite", "switchboard.db");
+    version_1_work_in_every_state_goes_on(&site);
+}
+
+#[test]
+#[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
+fn version_1_work_in_every_state_goes_on_on_postgres() {
+    let site = postgres_site();
+    restore(&site, "every-state.postgres", "dump.sql");
+    site.sql(&site.read("dump.sql"));
+    version_1_work_in_every_state_goes_on(&site);
 }

@@ -117,7 +117,12 @@ pub struct Paused {
 impl Paused {
     /// Starts a little ahead, so that what commands add meanwhile is due.
     pub fn new(worker: Worker) -> Self {
-        let now = Arc::new(Mutex::new(Timestamp::from_second(signer::now() + 200).unwrap()));
+        Self::at(worker, signer::now() + 200)
+    }
+
+    /// Starts at this Unix time.
+    pub fn at(worker: Worker, seconds: i64) -> Self {
+        let now = Arc::new(Mutex::new(Timestamp::from_second(seconds).unwrap()));
         let clock = now.clone();
         Self { worker: worker.clock(Arc::new(move || *clock.lock().unwrap())), now }
     }
