@@ -42,8 +42,9 @@ fn a_second_copy_of_a_file_is_dropped(site: Site) {
     let job = site.files("queue").remove(0);
     let text = fs::read_to_string(&job).unwrap();
     // As a worker that died after claiming would leave it.
-    fs::rename(&job, site.path(".switchboard/queue/claimed").join(job.file_name().unwrap()))
-        .unwrap();
+    let claimed = site.path(".switchboard/queue/worker");
+    fs::create_dir(&claimed).unwrap();
+    fs::rename(&job, claimed.join(job.file_name().unwrap())).unwrap();
     once(&site);
     fs::write(&job, &text).unwrap();
     once(&site);
@@ -82,7 +83,7 @@ fn hostile_files_are_set_aside_and_block_nothing() {
     }
     let forged = [
         ("queue", job.replace("acme-site-pr-1", "other")),
-        ("queue", job.replace("github.com", "example.org")),
+        ("queue", job.replacen("github.com", "example.org", 1)),
         ("queue", job.replace("fix/header", "--upload-pack=x")),
         ("queue", job.replace(r#""repo_full_name":"acme/site""#, r#""repo_full_name":null"#)),
         ("inbox", message.replace(r#""source":"shop""#, r#""source":"previews""#)),
@@ -97,7 +98,7 @@ fn hostile_files_are_set_aside_and_block_nothing() {
     assert_eq!(log.matches("set aside").count(), 20, "{log}");
     assert_has(&log, "unknown schema 2");
     assert_eq!(site.read("ran").len(), message.len() + job.len());
-    assert_eq!(site.json(&["status"], "")[0]["set_aside"], 20);
+    assert_has(site.fail(&["status", "--json"], ""), r#""set_aside":20"#);
     assert!(site.path("outside.json").exists());
 }
 
@@ -112,8 +113,7 @@ fn links_in_place_of_directories_are_not_followed() {
     server.send(&Site::stripe("evt_1", "c"));
     server.send(&pull_request("acme/site", 1, "opened", 0));
     fs::rename(state.join("inbox"), site.path("outside")).unwrap();
-    fs::remove_dir(state.join("queue/claimed")).unwrap();
-    ["inbox", "queue/claimed", "rejected"]
+    ["inbox", "queue/worker", "rejected"]
         .iter()
         .for_each(|name| symlink(site.path("outside"), state.join(name)).unwrap());
     once(&site);
@@ -130,20 +130,5 @@ fn links_in_place_of_directories_are_not_followed() {
     assert_eq!(files_under(&site.path("outside")).len(), 1);
     assert!(
         files_under(&site.path("markers")).iter().all(|file| file.metadata().unwrap().len() > 1)
-    );
-}
-
-#[test]
-fn the_worker_applies_its_own_allowlist() {
-    let site = Site::sqlite();
-    site.configure(&handler("a", "previews", "command = ['true']"));
-    let server = site.serve(&[]);
-    ["acme/site", "stranger/site"]
-        .iter()
-        .for_each(|name| drop(server.send(&pull_request(name, 1, "opened", 0))));
-    output(site.command(&["work", "--once"], "").env("SWITCHBOARD_ALLOWED_REPOS", "acme/*"));
-    assert_eq!(
-        (&site.json(&["list"], "")[0]["subject"], site.files("rejected").len()),
-        (&"acme/site#1".into(), 1)
     );
 }

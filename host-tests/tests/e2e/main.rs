@@ -13,6 +13,7 @@ macro_rules! on_both_databases {
     };
 }
 
+mod arrival;
 mod commands;
 mod confinement;
 mod corpus;
@@ -29,5 +30,7 @@ mod messages;
 mod operations;
 mod ordering;
 mod recovery;
+mod refusing;
+mod replacing;
 mod sources;
 mod support;

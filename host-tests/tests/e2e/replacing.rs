@@ -1,0 +1,72 @@
+//! The ledger's file or the state directory is removed or replaced under a running worker.
+
+use std::fs;
+
+use switchboard_host_tests::rig::{Sink, Site, output, wait_until};
+
+use crate::support::{assert_has, ingest, states, text, url_handler};
+
+fn remove_ledger(site: &Site) {
+    output(&mut site.program("sh", &["-c", "rm switchboard.db*"]));
+}
+
+fn handled(sink: &Sink) -> Vec<String> {
+    sink.received().iter().map(|request| text(&request.json()["event_id"])).collect()
+}
+
+#[test]
+fn files_wait_while_there_is_no_ledger_and_go_into_the_next_one() {
+    let (site, sink) = (Site::sqlite(), Sink::ok());
+    site.source("shop", "stripe");
+    site.configure(&url_handler("shop", &sink, ""));
+    let (server, mut worker) = (site.serve(&[]), site.work());
+    remove_ledger(&site);
+    (0..5).for_each(|n| assert_eq!(server.send(&Site::stripe(&n.to_string(), "c")).status, 200));
+    worker.wait_for("deliveries wait as files until there is a ledger");
+    assert_eq!((site.files("inbox").len(), sink.count()), (5, 0));
+    assert!(!site.path("switchboard.db").exists(), "one that is being restored is not overwritten");
+
+    site.run(&["migrate"], "");
+    wait_until("they are handled", || {
+        site.count("processed") == 5 && site.files("inbox").is_empty()
+    });
+    assert!(worker.stop().success());
+}
+
+#[test]
+fn a_ledger_that_is_moved_into_place_is_taken_up_whole() {
+    let (site, other, sink) = (Site::sqlite(), Site::sqlite(), Sink::ok());
+    site.source("shop", "stripe");
+    [&site, &other].iter().for_each(|site| site.configure(&url_handler("shop", &sink, "")));
+    ingest(&other, &["restored"]);
+    other.run(&["migrate"], "");
+    let (server, mut worker) = (site.serve(&[]), site.work());
+    server.send(&Site::stripe("before", "c"));
+    wait_until("the first is handled", || {
+        site.count("processed") == 1 && site.files("inbox").is_empty()
+    });
+
+    fs::rename(other.path("switchboard.db"), site.path("switchboard.db")).unwrap();
+    server.send(&Site::stripe("after", "c"));
+    wait_until("both are handled", || sink.count() == 3);
+    assert!(worker.stop().success());
+    let mut ids = handled(&sink);
+    ids.sort();
+    assert_eq!(ids, ["after", "before", "restored"]);
+    assert_eq!(states(&site), ["processed"; 2]);
+}
+
+#[test]
+fn the_worker_follows_the_state_directorys_path() {
+    let (site, sink) = (Site::sqlite(), Sink::ok());
+    site.source("shop", "stripe");
+    site.configure(&url_handler("shop", &sink, ""));
+    let mut worker = site.work();
+    fs::rename(site.path(".switchboard"), site.path("old")).unwrap();
+    worker.wait_for("there is no state directory");
+    output(&mut site.program("cp", &["-a", "old", "new"]));
+    fs::rename(site.path("new"), site.path(".switchboard")).unwrap();
+    site.serve(&[]).send(&Site::stripe("evt_1", "c"));
+    wait_until("it is handled", || sink.count() == 1);
+    assert_has(site.run(&["status"], ""), "Worker: running");
+}
