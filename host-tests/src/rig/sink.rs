@@ -111,20 +111,32 @@ impl Sink {
 
     /// Answers 200 over TLS, and returns its self-signed certificate in PEM.
     pub fn tls() -> (Self, String) {
-        let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).expect("a certificate");
-        let key = rustls::pki_types::PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+        Self::tls_with(rcgen::IsCa::NoCa)
+    }
+
+    /// The same with a certificate that says it is a CA's, as `openssl req -x509` makes by default.
+    pub fn tls_marked_as_ca() -> (Self, String) {
+        Self::tls_with(rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained))
+    }
+
+    fn tls_with(is_ca: rcgen::IsCa) -> (Self, String) {
+        let mut parameters = rcgen::CertificateParams::new(["127.0.0.1".into()]).expect("a name");
+        parameters.is_ca = is_ca;
+        let pair = rcgen::KeyPair::generate().expect("a key");
+        let certificate = parameters.self_signed(&pair).expect("a certificate");
+        let key = rustls::pki_types::PrivateKeyDer::Pkcs8(pair.serialize_der().into());
         let config = rustls::ServerConfig::builder_with_provider(crate::wire::tls_provider())
             .with_safe_default_protocol_versions()
             .expect("TLS")
             .with_no_client_auth()
-            .with_single_cert(vec![made.cert.der().clone()], key);
+            .with_single_cert(vec![certificate.der().clone()], key);
         (
             Self::start(
                 Box::new(|_| Respond::Status(200)),
                 true,
                 Some(Arc::new(config.expect("a key")).into()),
             ),
-            made.cert.pem(),
+            certificate.pem(),
         )
     }
 

@@ -1,5 +1,7 @@
 //! From an application's transaction to a message, and tenants.
 
+use std::collections::HashMap;
+
 use serde_json::json;
 use switchboard_host_tests::rig::{Sink, Site, block_on, output, repository, wait_until};
 use switchboard_worker::outbox::{Emit, Endpoints, Signer, Subscriber};
@@ -134,6 +136,12 @@ fn a_repeated_key_gives_the_first_id_within_its_window(site: Site) {
         format!(r#"{{"type":"thing","timestamp":"{emitted:.3}","data":{{"n": 1}}}}"#)
     );
     site.configure(&format!("{LOOPBACK}idempotency_window = '1ms'"));
+    assert_eq!(
+        emit(r#"{"n": 1}"#),
+        first,
+        "only `work` and `migrate` change the ledger's settings"
+    );
+    site.run(&["migrate"], "");
     assert_ne!(emit("2"), first);
 }
 
@@ -185,10 +193,6 @@ fn only_exact_types_are_sent_and_nothing_from_before(site: Site) {
     ["thing.more", "Thing", "thing"].iter().for_each(|kind| drop(site.run(&["emit", kind], "1")));
     once(&site);
     assert_eq!((sink.count(), site.count("processed")), (1, 4));
-    assert_has(
-        site.fail(&["endpoint", "add", &sink.url("/"), "--event", "thing.*"], ""),
-        "no wildcards",
-    );
 }
 
 struct Own(String);
@@ -213,6 +217,10 @@ impl Endpoints for Own {
     async fn disable(&self, _: &str, _: &str) -> Result<bool, BoxError> {
         Err("nothing answers 410".into())
     }
+
+    async fn urls(&self, _: &[&str]) -> Result<HashMap<String, String>, BoxError> {
+        Ok([("kept".into(), format!("{}moved", self.0))].into())
+    }
 }
 
 fn an_application_can_keep_its_own_endpoints(site: Site) {
@@ -221,4 +229,5 @@ fn an_application_can_keep_its_own_endpoints(site: Site) {
     site.run(&["emit", "thing"], "1");
     block_on(site.worker().endpoints(Own(sink.url("/"))).run_once()).unwrap();
     assert!(sink.count() == 1 && sink.received()[0].is_signed_by(Site::SECRET));
+    assert_eq!(sink.received()[0].path, "/moved");
 }

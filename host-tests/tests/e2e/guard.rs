@@ -85,14 +85,17 @@ fn every_answer_of_every_look_up_must_be_public_or_allowed() {
 #[test]
 fn the_guard_is_on_by_default_and_proxies_are_ignored() {
     let (site, sink, proxy) = (Site::sqlite(), Sink::ok(), Sink::ok());
+    site.configure(crate::support::LOOPBACK);
     add_endpoint(&site, &sink.url("/"), &[]);
     add_endpoint(&site, &format!("http://localhost:{}/", sink.port), &[]);
+    site.configure("");
     assert_has(site.fail(&["endpoint", "test", "1"], ""), "allowed_hosts");
     site.run(&["emit", "thing"], "{}");
     site.run(&["work", "--once"], "");
-    [0, 1].iter().for_each(|&index| {
-        assert_has(&show(&site, 1)["deliveries"][index]["error"], "allowed_hosts")
-    });
+    let emitted = site.json(&["list", "--type", "thing"], "")[0]["id"].as_u64().unwrap();
+    for index in [0, 1] {
+        assert_has(&show(&site, emitted)["deliveries"][index]["error"], "allowed_hosts");
+    }
     assert_eq!(sink.connections(), 0);
 
     site.configure(crate::support::LOOPBACK);

@@ -24,6 +24,7 @@ mod examples;
 mod formats;
 mod guard;
 mod handlers;
+mod health;
 mod hosts;
 mod intake;
 mod messages;
