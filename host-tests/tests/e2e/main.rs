@@ -17,6 +17,8 @@ mod arrival;
 mod commands;
 mod confinement;
 mod corpus;
+mod crashes;
+mod databases;
 mod docs;
 mod emitting;
 mod endpoints;

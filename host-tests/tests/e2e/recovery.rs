@@ -44,8 +44,9 @@ fn sigkill_at_random_moments_loses_nothing_and_repeats_nothing_recorded(site: Si
         (0..20).for_each(|n| {
             assert_eq!(server.send(&Site::stripe(&format!("{round}-{n}"), "c")).status, 200)
         });
-        let worker = site.work();
-        std::thread::sleep(Duration::from_millis(random.u64(0..150)));
+        let (before, worker) = (sink.count(), site.work());
+        wait_until("it is at work", || sink.count() > before);
+        std::thread::sleep(Duration::from_millis(random.u64(0..40)));
         drop(worker);
         let processed = site.json(&["list", "--state", "processed", "--limit", "0"], "");
         recorded.push((
@@ -54,8 +55,21 @@ fn sigkill_at_random_moments_loses_nothing_and_repeats_nothing_recorded(site: Si
         ));
     }
     let _worker = site.work();
+    wait_until("none is pending", || site.count("processed") + site.count("failed") == 230);
+    let cut_short =
+        site.json(&["list", "--error", "died or was cut off", "--state", "failed"], "").len();
+    assert_eq!(
+        site.count("failed"),
+        cut_short,
+        "only a message that met three kills in a row may fail"
+    );
+    site.run(&["replay"], "");
+    site.run(&["replay", "--outbox"], "");
     wait_until("all are processed", || site.count("processed") == 230);
     assert_eq!(ids(0).len(), 230);
+    let lost = "SELECT count(*) FROM switchboard_attempts WHERE error LIKE '%died%'";
+    let lost: i64 = block_on(sqlx::query_scalar(lost).fetch_one(&mut site.connect())).unwrap();
+    assert!(lost > 0, "no kill landed in the middle of any work");
     assert!(recorded.iter().all(|(from, processed)| processed.is_disjoint(&ids(*from))));
 }
 
@@ -68,7 +82,7 @@ fn sigterm_finishes_quick_work_and_hands_back_the_rest(site: Site) {
     ingest(&site, &["quick", "slow"]);
     let mut worker = site.work();
     wait_until("both run", || {
-        !site.read("quick.pid").is_empty() && !site.read("slow.pid").is_empty()
+        !site.read_so_far("quick.pid").is_empty() && !site.read_so_far("slow.pid").is_empty()
     });
     worker.signal(rustix::process::Signal::TERM);
     worker.wait_for("stopping");
@@ -93,7 +107,7 @@ fn stuck_on_a_command(site: &Site) -> (Process, String) {
     site.configure(&format!("lease = '3s'\n{}", handler("run", "shop", script)));
     ingest(site, &["a-1"]);
     let worker = site.work();
-    wait_until("it runs", || !site.read("pid").is_empty());
+    wait_until("it runs", || !site.read_so_far("pid").is_empty());
     (worker, site.read("pid"))
 }
 
