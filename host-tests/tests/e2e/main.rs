@@ -35,5 +35,6 @@ mod ordering;
 mod recovery;
 mod refusing;
 mod replacing;
+mod routing;
 mod sources;
 mod support;
