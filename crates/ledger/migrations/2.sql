@@ -6,7 +6,8 @@ ALTER TABLE switchboard_messages ADD COLUMN refusal TEXT;
 ALTER TABLE switchboard_messages ADD COLUMN erased_at BIGINT;
 DROP INDEX switchboard_messages_state;
 CREATE INDEX switchboard_messages_state ON switchboard_messages (state, id);
-CREATE INDEX switchboard_messages_received ON switchboard_messages (received_at);
+-- Ids follow the time only roughly. By blocks of ids, the index says which blocks a period has.
+CREATE INDEX switchboard_messages_received ON switchboard_messages ((id / 2048), received_at);
 
 -- The ids of inbound messages that were pruned while a redelivery still counts as a duplicate.
 CREATE TABLE switchboard_pruned (

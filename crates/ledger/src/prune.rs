@@ -6,9 +6,10 @@ use jiff::Timestamp;
 
 use crate::database::sql::{Value, row, sql};
 use crate::error::Result;
+use crate::find::{Order, Selection, Walk};
 use crate::handle::Ledger;
 use crate::migrate::OTHERS_TABLES;
-use crate::records::{OUTBOX, Record, State};
+use crate::records::{OUTBOX, State};
 
 const LIFECYCLE_RETENTION: Duration = Duration::from_hours(24);
 /// How far back the counts by the minute go.
@@ -82,45 +83,52 @@ impl Ledger {
 
     async fn prune_messages(&self, retention: Retention, now: Timestamp) -> Result<usize> {
         let before = now - retention.messages;
-        let is_old =
-            |message: &Record| FINISHED.contains(&message.state) && message.changed_at < before;
-        // `|| ''` keeps the planner on the index of times.
-        let old = format!(
-            "SELECT id, received_at FROM switchboard_messages
-             WHERE received_at >= ? AND received_at < ? AND changed_at < ? AND state || '' IN (?)
-             ORDER BY received_at LIMIT {BATCH_MESSAGES}"
-        );
-        let (mut pruned, mut from) = (0, i64::MIN);
-        loop {
-            let rows = self.read(sql!(&old, from, before, before, Value::list(FINISHED))).await?;
-            let Some(last) = rows.0.last() else { return Ok(pruned) };
-            from = last.get("received_at")?;
-
-            let mut tx = self.begin().await?;
-            tx.take_turn().await?;
-            // Read again under the lock, since someone may have replayed one meanwhile.
-            let mut messages = tx.lock_messages(rows.column::<i64>()?).await?;
-            messages.retain(is_old);
-            let remembered = messages
-                .iter()
-                .filter(|one| one.source != OUTBOX && one.received_at >= now - retention.event_ids)
-                .map(|one| row![&one.event_id, &one.source, one.received_at]);
-            let remember = "INSERT INTO switchboard_pruned (event_id, source, received_at) VALUES ? ON CONFLICT DO NOTHING";
-            tx.execute(sql!(remember, Value::rows(remembered))).await?;
-            for rows in [
-                "switchboard_attempts WHERE delivery_id IN (SELECT id FROM switchboard_deliveries WHERE message_id IN (?))",
-                "switchboard_deliveries WHERE message_id IN (?)",
-                "switchboard_actions WHERE message_id IN (?)",
-                "switchboard_bodies WHERE message_id IN (?)",
-                "switchboard_messages WHERE id IN (?)",
-            ] {
-                let ids = Value::list(messages.iter().map(|message| message.id));
-                tx.execute(sql!(format!("DELETE FROM {rows}"), ids)).await?;
+        let mut pruned = 0;
+        for state in FINISHED {
+            let old = Selection { state: Some(state), until: Some(before), ..Selection::default() };
+            let mut walk = Walk::start(self, &old, Order::OldestFirst).await?;
+            while let Some(found) = walk.next(BATCH_MESSAGES).await? {
+                let expired = found.iter().filter(|one| one.record.changed_at < before);
+                let ids: Vec<_> = expired.map(|one| one.record.id).collect();
+                if !ids.is_empty() {
+                    pruned += self.delete_messages(ids, retention, now).await?;
+                }
             }
-            messages.iter().for_each(|message| tx.counts.leave(message, message.state));
-            tx.commit().await?;
-            pruned += messages.len();
         }
+        Ok(pruned)
+    }
+
+    /// Deletes those of the messages that are past their time, and says how many.
+    async fn delete_messages(
+        &self,
+        ids: Vec<i64>,
+        retention: Retention,
+        now: Timestamp,
+    ) -> Result<usize> {
+        let mut tx = self.begin_in_turn().await?;
+        // Read again under the lock, since someone may have replayed one meanwhile.
+        let mut messages = tx.lock_messages(ids).await?;
+        messages.retain(|one| {
+            FINISHED.contains(&one.state) && one.changed_at < now - retention.messages
+        });
+        let remembered = messages
+            .iter()
+            .filter(|one| one.source != OUTBOX && one.received_at >= now - retention.event_ids)
+            .map(|one| row![&one.event_id, &one.source, one.received_at]);
+        let remember = "INSERT INTO switchboard_pruned (event_id, source, received_at) VALUES ? ON CONFLICT DO NOTHING";
+        tx.execute(sql!(remember, Value::rows(remembered))).await?;
+        for rows in [
+            "switchboard_attempts WHERE delivery_id IN (SELECT id FROM switchboard_deliveries WHERE message_id IN (?))",
+            "switchboard_deliveries WHERE message_id IN (?)",
+            "switchboard_actions WHERE message_id IN (?)",
+            "switchboard_bodies WHERE message_id IN (?)",
+            "switchboard_messages WHERE id IN (?)",
+        ] {
+            let ids = Value::list(messages.iter().map(|message| message.id));
+            tx.execute(sql!(format!("DELETE FROM {rows}"), ids)).await?;
+        }
+        messages.iter().for_each(|message| tx.counts.leave(message, message.state));
+        tx.commit().await.map(|_| messages.len())
     }
 
     async fn expire(&self, &Expiry { table, key, condition, before }: &Expiry) -> Result<()> {

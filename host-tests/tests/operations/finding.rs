@@ -72,13 +72,13 @@ fn any_filter_pages_through_exactly_what_matches(site: Site) {
     );
     ingest(
         &site,
-        (0..3000).map(|n| {
+        (0..7000).map(|n| {
             let event_type = if n < 40 { "old".into() } else { format!("t{}", n % 13) };
             json!({ "event_id": n.to_string(), "event_type": event_type, "subject": format!("s{}", n * 7 % 2500), "payload": n })
         }),
     );
     // Mostly in order of id, but with stragglers.
-    site.sql("UPDATE switchboard_messages SET received_at = 1000 * CASE WHEN id % 401 = 0 THEN 3000 - id ELSE id END");
+    site.sql("UPDATE switchboard_messages SET received_at = 1000 * CASE WHEN id % 2401 = 0 THEN 7000 - id ELSE id END");
     site.sql("UPDATE switchboard_messages SET state = 'processed' WHERE id % 97 <> 0");
     let (operations, scope) = (operations(&site), Scope::everyone("test"));
     let list = |filter: &Filter, limit| {
@@ -91,7 +91,7 @@ fn any_filter_pages_through_exactly_what_matches(site: Site) {
         }
     };
     let all = list(&Filter::default(), 1000);
-    assert!(all.iter().map(|record| record.id).eq((1..=3000).rev()));
+    assert!(all.iter().map(|record| record.id).eq((1..=7000).rev()));
 
     let mut random = fastrand::Rng::with_seed(7);
     for _ in 0..80 {
@@ -104,10 +104,13 @@ fn any_filter_pages_through_exactly_what_matches(site: Site) {
             event_type: maybe(&["old", "o*", "t1*", "*2", "t5", "*"]),
             subject: maybe(&["s7", "s24*", "*99", "s*", "z*"]),
             handler: maybe(&["all", "some"]),
-            since: maybe(&["1970-01-01T00:03:00Z", "1970-01-01T00:09:00Z"]),
-            until: maybe(&["1970-01-01T00:10:00Z", "1970-01-01T00:49:00Z"]),
+            since: maybe(&["1970-01-01T00:03:00Z", "1970-01-01T01:20:00Z"]),
+            until: maybe(&["1970-01-01T00:40:00Z", "1970-01-01T01:49:00Z"]),
             ..Filter::default()
         };
+        if filter.check().is_err() {
+            continue;
+        }
         let fits = |wanted: &Option<String>, text: &Option<String>| {
             wanted.as_ref().is_none_or(|wanted| pattern::matches(wanted, text.as_ref().unwrap()))
         };

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use jiff::Timestamp;
 use switchboard_api::pattern;
 
 use super::selection::{Dialect, Selection};
@@ -13,6 +14,10 @@ use crate::records::{DeliveryState, State};
 
 /// A pattern is tried on a column's different values, one by one, if there are fewer than this.
 const FEW_VALUES: usize = 1000;
+/// Each value that fits is looked up by itself, if there are no more than this.
+const FEW_MATCHES: usize = 100;
+/// How many ids share an entry's first column in the index of times.
+const BLOCK: i64 = 2048;
 
 /// A column with an index that goes by its value and then by message id.
 #[derive(Clone, Copy)]
@@ -166,8 +171,8 @@ impl Selection {
 }
 
 impl Ledger {
-    /// The first `count` ids in `range` of messages whose column fits a pattern. It reads the index
-    /// entry of every such message, and at worst of all that start as the pattern does.
+    /// The first `count` ids in `range` of messages whose column fits a pattern. Unless few values
+    /// fit, it reads the index entry of every such message, or of all that start as the pattern does.
     pub(super) async fn ids_that_fit(
         &self,
         (indexed, pattern): (Indexed, &str),
@@ -190,6 +195,11 @@ impl Ledger {
         let mut values: Vec<String> = self.read(sql!(hop, prefix, &end)).await?.column()?;
         let condition = if values.len() < FEW_VALUES {
             values.retain(|value| pattern::matches(pattern, value));
+            if values.len() <= FEW_MATCHES {
+                return self
+                    .ids_with_values(indexed, values, order.start_of(range), order, count)
+                    .await;
+            }
             sql!(format!("{column} IN (?)"), Value::list(values))
         } else {
             sql!(format!("{column} BETWEEN ? AND ? AND"), prefix, end)
@@ -206,18 +216,57 @@ impl Ledger {
         self.read(query).await?.column()
     }
 
-    /// The lowest and highest ids that were received in a selection's period. Ids follow the time
-    /// only roughly, so it reads the index entry of each.
-    pub(super) async fn ids_of_period(
+    /// The first `count` ids from `start` on of messages whose column has one of some values.
+    async fn ids_with_values(
+        &self,
+        indexed: Indexed,
+        values: Vec<String>,
+        start: i64,
+        order: Order,
+        count: usize,
+    ) -> Result<Vec<i64>> {
+        let each = values.into_iter().map(|value| {
+            let ids = Path::Equal(indexed, value).ids(start, order, count, self.dialect());
+            sql!("SELECT id FROM (").then(ids).then(sql!(") one"))
+        });
+        let Some(all) = each.reduce(|all, one| all.then(sql!("UNION ALL")).then(one)) else {
+            return Ok(Vec::new());
+        };
+        self.read(all.then(sql!(format!("ORDER BY 1 {} LIMIT ?", order.keyword()), count)))
+            .await?
+            .column()
+    }
+
+    /// The first id in `range` whose block holds a message that was received in a selection's
+    /// period. It costs one look at the index for each block on the way.
+    pub(super) async fn next_in_period(
         &self,
         selection: &Selection,
-    ) -> Result<Option<RangeInclusive<i64>>> {
-        let query = sql!(
-            "SELECT min(id + 0) AS low, max(id + 0) AS high FROM switchboard_messages WHERE TRUE"
-        )
-        .and("received_at >= ?", selection.since)
-        .and("received_at < ?", selection.until);
-        let Some(row) = self.read(query).await?.0.pop() else { return Ok(None) };
-        Ok(row.optional("low")?.zip(row.optional("high")?).map(|(low, high)| low..=high))
+        range: &RangeInclusive<i64>,
+        order: Order,
+    ) -> Result<Option<i64>> {
+        let block = format!("place / {BLOCK} * {BLOCK}");
+        let (last, next) = match order {
+            Order::NewestFirst => {
+                ("min", format!("max(id) FROM switchboard_messages WHERE id < {block}"))
+            }
+            Order::OldestFirst => {
+                ("max", format!("min(id) FROM switchboard_messages WHERE id >= {block} + {BLOCK}"))
+            }
+        };
+        let hop = format!(
+            "WITH RECURSIVE blocks (place) AS (
+               SELECT ? UNION ALL SELECT (SELECT {next}) FROM blocks
+               WHERE place BETWEEN ? AND ? AND (
+                 SELECT 1 FROM switchboard_messages WHERE id / {BLOCK} = place / {BLOCK} AND received_at >= ? AND received_at < ?
+                 ORDER BY received_at LIMIT 1) IS NULL)
+             SELECT CASE WHEN count(*) = count(place) THEN {last}(place) END FROM blocks"
+        );
+        let since = selection.since.unwrap_or(Timestamp::MIN);
+        let until = selection.until.unwrap_or(Timestamp::MAX);
+        let found = self
+            .read(sql!(hop, order.start_of(range), *range.start(), *range.end(), since, until))
+            .await?;
+        Ok(found.value()?.filter(|id| range.contains(id)))
     }
 }

@@ -44,6 +44,15 @@ impl Order {
         if self == Self::NewestFirst { "<=" } else { ">=" }
     }
 
+    /// What is added to an id to get the one after it.
+    fn step(self) -> i64 {
+        if self == Self::NewestFirst { -1 } else { 1 }
+    }
+
+    pub(super) fn start_of(self, ids: &RangeInclusive<i64>) -> i64 {
+        if self == Self::NewestFirst { *ids.end() } else { *ids.start() }
+    }
+
     pub(super) fn reversed(self) -> Self {
         if self == Self::NewestFirst { Self::OldestFirst } else { Self::NewestFirst }
     }
@@ -74,8 +83,6 @@ pub(crate) struct Walk<'a> {
     listed: VecDeque<i64>,
     /// Whether nothing can be selected beyond `listed`.
     ends_with_listed: bool,
-    /// Whether `left` has been cut down to the selection's period.
-    knows_period: bool,
     was_sparse: bool,
 }
 
@@ -97,7 +104,6 @@ impl<'a> Walk<'a> {
             window: *WINDOW.start(),
             listed: VecDeque::new(),
             ends_with_listed: false,
-            knows_period: selection.since.or(selection.until).is_none(),
             was_sparse: false,
         };
         if !selection.ids.is_empty() {
@@ -137,13 +143,15 @@ impl<'a> Walk<'a> {
     /// until a window has shown that selected messages are rare.
     async fn narrow(&mut self) -> Result<()> {
         self.was_sparse = false;
-        if !std::mem::replace(&mut self.knows_period, true) {
-            let Some(period) = self.ledger.ids_of_period(self.selection).await? else {
-                self.ends_with_listed = true;
+        if self.selection.since.or(self.selection.until).is_some() {
+            let next = self.ledger.next_in_period(self.selection, &self.left, self.order).await?;
+            if next != Some(self.order.start_of(&self.left)) {
+                self.pass(next.map(|id| id - self.order.step()));
+                self.window = *WINDOW.start();
                 return Ok(());
-            };
-            self.left = *self.left.start().max(period.start())..=*self.left.end().min(period.end());
-        } else if let Some(starred) = self.selection.starred() {
+            }
+        }
+        if let Some(starred) = self.selection.starred() {
             let count = self.window * 2;
             let ids = self.ledger.ids_that_fit(starred, &self.left, self.order, count).await?;
             let is_all = ids.len() < count;
@@ -195,10 +203,8 @@ impl<'a> Walk<'a> {
     /// A statement for the ids of the window that reaches furthest, and the last of them unless it
     /// reaches the end.
     async fn furthest_window(&self, size: usize) -> Result<(Sql, Option<i64>)> {
-        let (start, last) = match self.order {
-            Order::NewestFirst => (*self.left.end(), "min"),
-            Order::OldestFirst => (*self.left.start(), "max"),
-        };
+        let start = self.order.start_of(&self.left);
+        let last = if self.order == Order::NewestFirst { "min" } else { "max" };
         let mut windows = Vec::new();
         for path in &self.paths {
             let ids = |count| path.ids(start, self.order, count, self.ledger.dialect());
