@@ -33,7 +33,7 @@ mod tail;
 mod tokens;
 
 pub use crate::accept::{Accepted, BATCH_BYTES, BATCH_MESSAGES, NewDelivery, NewMessage};
-pub use crate::act::{Acting, Replayed, Router};
+pub use crate::act::{Acting, Render, Replayed, Router};
 pub use crate::copy::{Contents, CopyRefusal};
 pub use crate::database::options::{Access, Database, Options};
 pub use crate::emit::{Emit, MAX_PAYLOAD_BYTES};

@@ -16,6 +16,7 @@ on_both_databases!(
     one_errors_deliveries_are_replayed_alone,
     the_outbox_is_replayed_when_the_filter_names_it,
     cancelled_work_lets_its_lane_move_and_can_be_replayed,
+    what_no_worker_has_picked_up_is_cancelled_too,
     a_filtered_message_is_routed_again,
     actions_beside_a_busy_worker_lose_nothing,
 );
@@ -144,6 +145,24 @@ fn cancelled_work_lets_its_lane_move_and_can_be_replayed(site: Site) {
     assert_eq!(states(&site), ["cancelled", "processed", "cancelled"]);
     assert_eq!(act(&site, "replay --state cancelled"), 1);
     assert_eq!(states(&site), ["pending", "processed", "unhandled"]);
+}
+
+fn what_no_worker_has_picked_up_is_cancelled_too(site: Site) {
+    let customer = Customer::answering(200);
+    site.configure(LOOPBACK);
+    add_endpoint(&site, &customer.sink.url("/1"), "--event junk,good");
+    add_endpoint(&site, &customer.sink.url("/2"), "--event junk,good");
+    for (event_type, payload) in [("junk", "1"), ("junk.unwanted", "2"), ("good", "3")] {
+        site.run(&["emit", event_type], payload);
+    }
+    assert_eq!(act(&site, "cancel --type junk* --yes"), 2);
+    assert_eq!(act(&site, "cancel --endpoint 2 --yes"), 1);
+    once(&site);
+    assert_eq!(customer.got_after(0), ["/1 3"]);
+    assert_eq!(states(&site), ["cancelled"; 3]);
+    assert_eq!(act(&site, "replay --state cancelled --endpoint 2"), 2);
+    once(&site);
+    assert_eq!(customer.got_after(1), ["/2 1", "/2 3"]);
 }
 
 fn a_filtered_message_is_routed_again(site: Site) {

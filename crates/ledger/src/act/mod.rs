@@ -6,15 +6,16 @@
 mod cancel;
 mod compact;
 mod erase;
-mod erase_staged;
 mod recover;
 mod replay;
+mod staged;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use jiff::Timestamp;
 
 pub use self::replay::{Replayed, Router};
+pub use self::staged::Render;
 use crate::accept::BATCH_BYTES;
 use crate::database::rows::Rows;
 use crate::database::sql::{Sql, Value, sql};

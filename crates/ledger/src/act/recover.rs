@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use switchboard_api::pattern;
 
 use super::replay::start_over;
+use super::staged::StagedWalk;
 use super::{Acting, Batch, Batches, despite_deadlocks};
 use crate::accept::NewDelivery;
 use crate::database::rows::Rows;
@@ -50,7 +51,7 @@ impl Ledger {
         };
         let recovery =
             Recovery { ledger: self, endpoint, target: Target::endpoint(endpoint.id), acting };
-        let mut total = recovery.count_staged(&selection, since).await?;
+        let mut total = recovery.count_staged(&selection).await?;
         if !acting.dry_run {
             despite_deadlocks(|| recovery.backdate(since)).await?;
         }
@@ -70,24 +71,14 @@ impl Ledger {
 
 impl Recovery<'_> {
     /// How many events that are not messages yet the endpoint would miss.
-    async fn count_staged(&self, selection: &Selection, since: Timestamp) -> Result<usize> {
-        let (mut count, mut after, mut by_line) = (0, 0, HashMap::new());
-        while let Some((staged, last)) = self.ledger.staged_after(after, selection).await? {
-            after = last;
-            for event in staged {
-                if !pattern::matches_any(&self.endpoint.events, &event.line.event_type) {
-                    continue;
-                }
-                if !by_line.contains_key(&event.line) {
-                    let all = self.ledger.subscriptions(&event.line, since).await?;
-                    let id = self.endpoint.id.to_string();
-                    by_line
-                        .insert(event.line.clone(), all.into_iter().find(|one| one.endpoint == id));
-                }
-                let gets_it =
-                    by_line[&event.line].as_ref().is_some_and(|one| one.wants(event.emitted_at));
-                count += usize::from(!gets_it);
-            }
+    async fn count_staged(&self, selection: &Selection) -> Result<usize> {
+        let (mut walk, mut count) = (StagedWalk::new(self.ledger, selection), 0);
+        while let Some(events) = walk.next().await? {
+            let missed = events.iter().filter(|(event, deliveries)| {
+                pattern::matches_any(&self.endpoint.events, &event.line.event_type)
+                    && deliveries.iter().all(|delivery| delivery.target != self.target)
+            });
+            count += missed.count();
         }
         Ok(count)
     }

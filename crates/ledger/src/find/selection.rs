@@ -67,7 +67,7 @@ impl Selection {
             && !self.concerns_deliveries()
     }
 
-    pub(crate) fn concerns_deliveries(&self) -> bool {
+    fn concerns_deliveries(&self) -> bool {
         self.target.is_some() || self.error.is_some() || !self.delivery_states.is_empty()
     }
 

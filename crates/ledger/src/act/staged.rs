@@ -1,0 +1,238 @@
+//! Reaches emitted events that no worker has made into messages yet, since they too would be sent.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use jiff::Timestamp;
+use switchboard_api::pattern;
+
+use super::{Acting, BATCH_DELIVERIES, BATCH_MESSAGES, Batch, despite_deadlocks};
+use crate::accept::{BATCH_BYTES, NewDelivery, NewMessage};
+use crate::database::sql::{Value, row, sql};
+use crate::error::Result;
+use crate::find::{Selection, fitting};
+use crate::handle::{Ledger, Tx};
+use crate::records::{OUTBOX, Record, State, Target, storable};
+use crate::staged::{Line, Staged};
+use crate::subscribers::Subscription;
+
+/// Makes an emitted event's body from its type, its time and its payload.
+pub type Render = fn(&str, Timestamp, &str) -> String;
+
+/// Goes through the staged events that a selection means, oldest first.
+pub(super) struct StagedWalk<'a> {
+    ledger: &'a Ledger,
+    selection: &'a Selection,
+    last_id: i64,
+    queue: VecDeque<Staged>,
+    subscriptions: HashMap<Line, Vec<Subscription>>,
+}
+
+impl<'a> StagedWalk<'a> {
+    pub(super) fn new(ledger: &'a Ledger, selection: &'a Selection) -> Self {
+        Self {
+            ledger,
+            selection,
+            last_id: 0,
+            queue: VecDeque::new(),
+            subscriptions: HashMap::new(),
+        }
+    }
+
+    /// As many events as one transaction should take, and perhaps none, each with the deliveries
+    /// that a worker would give it; `None` at the end.
+    pub(super) async fn next(&mut self) -> Result<Option<Vec<(Staged, Vec<NewDelivery>)>>> {
+        if self.queue.is_empty() && !self.read_more().await? {
+            return Ok(None);
+        }
+        let fits = fitting(self.queue.iter().map(|event| event.size), BATCH_BYTES);
+        let (mut events, mut room) = (Vec::new(), BATCH_DELIVERIES);
+        while events.len() < fits
+            && room > 0
+            && let Some(event) = self.queue.pop_front()
+        {
+            let deliveries = self.deliveries(&event).await?;
+            room = room.saturating_sub(deliveries.len());
+            events.push((event, deliveries));
+        }
+        if let Some(target) = &self.selection.target {
+            events.retain(|(_, deliveries)| deliveries.iter().any(|one| one.target == *target));
+        }
+        if let Some(test) = &self.selection.payload {
+            let ids: Vec<_> = events.iter().map(|(event, _)| event.id).collect();
+            let payloads = self.ledger.staged_payloads(ids.into_iter()).await?;
+            events.retain(|(event, _)| {
+                payloads.get(&event.id).is_some_and(|bytes| (test.passes)(&storable(bytes)))
+            });
+        }
+        Ok(Some(events))
+    }
+
+    /// Says whether there were any more to read.
+    async fn read_more(&mut self) -> Result<bool> {
+        let selection = self.selection;
+        let can_match = selection.ids.is_empty()
+            && selection.subject.is_none()
+            && selection.error.is_none()
+            && !selection.inbound_only
+            && selection.target.as_ref().is_none_or(|target| target.endpoint_id().is_some())
+            && selection.source.as_ref().is_none_or(|source| source == OUTBOX)
+            && selection.state.is_none_or(|state| state == State::Pending);
+        if !can_match {
+            return Ok(false);
+        }
+        let select =
+            format!("{} FROM switchboard_staged WHERE id > ?", self.ledger.select_staged());
+        let query = sql!(select, self.last_id)
+            .and("tenant = ?", selection.tenant.as_ref())
+            .and("event_id = ?", selection.event_id.as_ref())
+            .and("emitted_at >= ?", selection.since)
+            .and("emitted_at < ?", selection.until)
+            .then(sql!("ORDER BY id LIMIT ?", BATCH_MESSAGES));
+        let mut staged: Vec<Staged> = self.ledger.read(query).await?.records()?;
+        let Some(last) = staged.last() else { return Ok(false) };
+        self.last_id = last.id;
+        if let Some(wanted) = &selection.event_type {
+            staged.retain(|event| pattern::matches(wanted, &event.line.event_type));
+        }
+        self.queue = staged.into();
+        self.subscriptions.clear();
+        Ok(true)
+    }
+
+    async fn deliveries(&mut self, event: &Staged) -> Result<Vec<NewDelivery>> {
+        if !self.subscriptions.contains_key(&event.line) {
+            let all = self.ledger.subscriptions(&event.line, Timestamp::UNIX_EPOCH).await?;
+            self.subscriptions.insert(event.line.clone(), all);
+        }
+        let wanting =
+            self.subscriptions[&event.line].iter().filter(|one| one.wants(event.emitted_at));
+        let delivery = |one: &Subscription| NewDelivery {
+            target: Target::endpoint(&one.endpoint),
+            url: Some(one.url.clone()),
+            lane: None,
+        };
+        Ok(wanting.map(delivery).collect())
+    }
+}
+
+impl Ledger {
+    /// Makes the selected events into messages and cancels them in the same transaction, so that
+    /// they can be replayed like any others. One that cannot be sent is left for a worker to fail.
+    pub(super) async fn cancel_staged(
+        &self,
+        selection: &Selection,
+        render: Render,
+        acting: Acting<'_>,
+    ) -> Result<usize> {
+        let (mut walk, mut total) = (StagedWalk::new(self, selection), 0);
+        while let Some(events) = walk.next().await? {
+            let ids: Vec<_> = events.iter().map(|(event, _)| event.id).collect();
+            let payloads = self.staged_payloads(ids.into_iter()).await?;
+            let mut messages = Vec::new();
+            for (event, deliveries) in events {
+                let payload = payloads.get(&event.id).and_then(|bytes| str::from_utf8(bytes).ok());
+                let Some(payload) = payload.filter(|_| event.defect.is_none()) else { continue };
+                let body = render(&event.line.event_type, event.emitted_at, payload);
+                messages
+                    .push((event.id, NewMessage { record: record_of(&event), body, deliveries }));
+            }
+            let cancel = || async {
+                let mut tx = self.begin_in_turn().await?;
+                let batch = tx.unstage(&messages).await?;
+                let ids = tx.cancel(&batch, selection, self.dialect()).await?;
+                tx.note_action(&ids, "cancel", acting.actor, selection.target.as_ref()).await?;
+                tx.commit().await.map(|_| ids.len())
+            };
+            let count = match acting.dry_run || messages.is_empty() {
+                true => messages.len(),
+                false => despite_deadlocks(cancel).await?,
+            };
+            (acting.progress)(count);
+            total += count;
+        }
+        Ok(total)
+    }
+
+    /// Makes the selected events into erased messages, so that their ids stay used.
+    pub(super) async fn erase_staged(
+        &self,
+        selection: &Selection,
+        acting: Acting<'_>,
+    ) -> Result<usize> {
+        let (mut walk, mut total) = (StagedWalk::new(self, selection), 0);
+        while let Some(events) = walk.next().await? {
+            let records: Vec<_> = events.iter().map(|(event, _)| record_of(event)).collect();
+            let empty = |record: &Record| NewMessage {
+                record: record.clone(),
+                body: String::new(),
+                deliveries: Vec::new(),
+            };
+            let ids = || events.iter().map(|(event, _)| event.id);
+            let messages: Vec<_> = ids().zip(records.iter().map(empty)).collect();
+            let erase = || async {
+                let mut tx = self.begin_in_turn().await?;
+                // The database would not take these as messages, so they just go.
+                let set_aside = "DELETE FROM switchboard_staged WHERE id IN (?) AND refusal IS NOT NULL RETURNING id";
+                let set_aside = tx.fetch(sql!(set_aside, Value::list(ids()))).await?.0.len();
+                tx.blank_keys(&records).await?;
+                let batch = tx.unstage(&messages).await?;
+                let count = set_aside + tx.erase(&batch, acting.actor, self.dialect()).await?;
+                tx.commit().await.map(|_| count)
+            };
+            let count = match acting.dry_run || messages.is_empty() {
+                true => messages.len(),
+                false => despite_deadlocks(erase).await?,
+            };
+            (acting.progress)(count);
+            total += count;
+        }
+        Ok(total)
+    }
+}
+
+fn record_of(event: &Staged) -> Record {
+    Record {
+        tenant: event.line.tenant.clone(),
+        event_type: Some(event.line.event_type.clone()),
+        ..Record::new(OUTBOX, event.event_id.clone(), event.emitted_at)
+    }
+}
+
+impl Tx {
+    /// Replaces staged events, given by id, with their messages, unless a worker has taken them or
+    /// set them aside.
+    async fn unstage(&mut self, events: &[(i64, NewMessage)]) -> Result<Batch> {
+        let take = sql!(
+            "DELETE FROM switchboard_staged WHERE id IN (?) AND refusal IS NULL RETURNING id",
+            Value::list(events.iter().map(|(id, _)| *id))
+        );
+        let taken: HashSet<i64> = self.fetch(take).await?.column()?.into_iter().collect();
+        let ours = events.iter().filter(|(id, _)| taken.contains(id));
+        let ours: Vec<_> = ours.map(|(_, message)| message).collect();
+        let unwanted = ours.iter().filter(|message| message.deliveries.is_empty());
+        let unwanted: HashSet<_> =
+            unwanted.map(|message| (&message.record.tenant, &message.record.event_id)).collect();
+        let messages = self.accept_returning(ours, Timestamp::now()).await?;
+        let undelivered =
+            messages.iter().filter(|one| unwanted.contains(&(&one.tenant, &one.event_id)));
+        Ok(Batch { undelivered: undelivered.map(|one| one.id).collect(), messages })
+    }
+
+    /// Stores emitted messages, and returns their records with their ids.
+    pub(crate) async fn accept_returning(
+        &mut self,
+        messages: Vec<&NewMessage>,
+        now: Timestamp,
+    ) -> Result<Vec<Record>> {
+        let names = Value::rows(messages.iter().map(|NewMessage { record, .. }| {
+            row![&record.event_id, record.tenant.as_deref().unwrap_or_default()]
+        }));
+        self.accept(messages, now).await?;
+        let query = format!(
+            "WITH v (event, owner) AS (VALUES ?) SELECT {} FROM v CROSS JOIN switchboard_messages m
+             WHERE m.event_id = event AND m.source || '' = '{OUTBOX}' AND m.tenant || '' = owner",
+            Record::COLUMNS
+        );
+        self.fetch(sql!(query, names)).await?.records()
+    }
+}
