@@ -1,7 +1,9 @@
 //! Inflates a gzip body (RFC 1952), which may be a stranger's.
 
 use miniz_oxide::inflate::TINFLStatus;
-use miniz_oxide::inflate::core::inflate_flags::TINFL_FLAG_USING_NON_WRAPPING_OUTPUT_BUF;
+use miniz_oxide::inflate::core::inflate_flags::{
+    TINFL_FLAG_STOP_ON_BLOCK_BOUNDARY, TINFL_FLAG_USING_NON_WRAPPING_OUTPUT_BUF,
+};
 use miniz_oxide::inflate::core::{DecompressorOxide, decompress};
 
 use super::Rejection;
@@ -9,6 +11,10 @@ use crate::http::Headers;
 
 const MAGIC: [u8; 3] = [0x1f, 0x8b, 8];
 const FIRST_ROOM: usize = 16 << 10;
+/// A block can be ten bits long, and costs as much to start as a kilobyte does to inflate. So after
+/// this many, each must be paid for with some output.
+const FREE_BLOCKS: usize = 10_000;
+const BYTES_PER_BLOCK: usize = 256;
 
 /// Whether the body is said to be gzip, and still is: a proxy may inflate it and leave the header.
 pub(super) fn is_gzip(headers: &Headers, body: &[u8]) -> bool {
@@ -24,6 +30,7 @@ pub(super) fn inflate(mut input: &[u8], limit: usize) -> Result<Vec<u8>, Rejecti
     let broken = |why: &str| Rejection::Malformed("the gzip body".into(), why.into());
     let mut decompressor = Box::<DecompressorOxide>::default();
     let (mut output, mut length) = (Vec::new(), 0);
+    let mut blocks = 0;
     // A body may be several members, one after another.
     while !input.is_empty() {
         input = skip_header(input).ok_or_else(|| broken("it has a bad header"))?;
@@ -35,13 +42,18 @@ pub(super) fn inflate(mut input: &[u8], limit: usize) -> Result<Vec<u8>, Rejecti
                 input,
                 &mut output[start..],
                 length - start,
-                TINFL_FLAG_USING_NON_WRAPPING_OUTPUT_BUF,
+                TINFL_FLAG_USING_NON_WRAPPING_OUTPUT_BUF | TINFL_FLAG_STOP_ON_BLOCK_BOUNDARY,
             );
             input = &input[read..];
             length += written;
+            blocks += 1;
             match status {
                 _ if length > limit => return Err(Rejection::TooLarge),
+                _ if blocks > FREE_BLOCKS + length / BYTES_PER_BLOCK => {
+                    return Err(broken("it has too many blocks for its size"));
+                }
                 TINFLStatus::Done => break,
+                TINFLStatus::BlockBoundary => {}
                 TINFLStatus::HasMoreOutput => {
                     let room = (2 * output.len()).max(FIRST_ROOM).min(limit + 1);
                     output.reserve_exact(room - output.len());

@@ -43,6 +43,21 @@ fn the_limit_is_on_what_a_body_inflates_to() {
 }
 
 #[test]
+fn empty_blocks_and_members_are_limited() {
+    let inbox = Inbox::new(SCHEME);
+    // Four empty blocks, and then the last one with the trailer for no bytes.
+    let blocks = |count: usize| {
+        let empty = b"\x02\x08\x20\x80\x00".repeat(count / 4);
+        [&b"\x1f\x8b\x08\0\0\0\0\0\0\x03"[..], &empty, b"\x03\0", &[0; 8]].concat()
+    };
+    let status = |body| inbox.post(&inbox.signed(&[GZIP], body)).response.status;
+    assert_eq!(
+        [blocks(400), blocks(12_000), blocks(0).repeat(12_000)].map(status),
+        [204, 400, 400]
+    );
+}
+
+#[test]
 fn a_byte_order_mark_is_signed_but_not_stored() {
     for (scheme, json) in [
         (SCHEME, r#"{"type":"t"}"#),
