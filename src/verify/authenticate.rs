@@ -197,7 +197,6 @@ impl Scheme {
             self.content_for(self.signed_places().chain(&self.signature), request, body)?;
         let values = self.values(request, body, content.as_ref());
         let offered = self.offered(values)?;
-        self.refuse_unsigned_items(content.as_ref())?;
 
         let url = self.url().and_then(Url::parse).map(|url| url.with_query(request.query));
         for url in self.url_spellings(url) {
@@ -218,6 +217,7 @@ impl Scheme {
                 }
             };
             if let Some(index) = keys.iter().rposition(matches) {
+                self.refuse_unsigned_items(content.as_ref())?;
                 return Ok(Some(index));
             }
         }

@@ -44,7 +44,15 @@ pub(super) struct Content<'a> {
     pub(super) payload: Payload<'a>,
     /// `None` for a form's fields and for bytes.
     pub(super) was: Option<PayloadWas>,
-    found: Vec<(&'a str, String)>,
+    found: Vec<Pointed<'a>>,
+}
+
+/// What a pointer found.
+pub(super) struct Pointed<'a> {
+    pointer: &'a str,
+    /// Empty for a list or an object.
+    pub(super) text: String,
+    pub(super) is_boolean: bool,
 }
 
 impl<'a> Content<'a> {
@@ -55,7 +63,8 @@ impl<'a> Content<'a> {
         pointers: &[&'a str],
     ) -> Result<Self, String> {
         let value = |(pointer, found): (&&'a str, Found<'_>)| {
-            found.raw().map(|_| (*pointer, found.scalar().unwrap_or_default()))
+            let is_boolean = matches!(found.raw()?, "true" | "false");
+            Some(Pointed { pointer, text: found.scalar().unwrap_or_default(), is_boolean })
         };
         let found = pointers.iter().zip(json::pick(&text, pointers)?).filter_map(value).collect();
         Ok(Self { payload: Payload::Json(text), was, found })
@@ -66,8 +75,8 @@ impl<'a> Content<'a> {
         Self { payload, was: None, found: Vec::new() }
     }
 
-    pub(super) fn at(&self, pointer: &str) -> Option<&str> {
-        self.found.iter().find(|(known, _)| *known == pointer).map(|(_, value)| &**value)
+    pub(super) fn at(&self, pointer: &str) -> Option<&Pointed<'a>> {
+        self.found.iter().find(|found| found.pointer == pointer)
     }
 }
 

@@ -27,9 +27,12 @@ impl<'a> Values<'a> {
         places.iter().find_map(there)
     }
 
-    /// The same, made fit to be an id, a type or a subject. A blank value counts as none.
+    /// The same, made fit to be an id, a type or a subject. A blank value counts as none, and
+    /// so does a boolean by itself, which would give many events one id.
     pub(super) fn first_tag(self, places: &[Place]) -> Option<String> {
-        places.iter().find_map(|place| tag(&self.get(place)?))
+        let is_boolean = |place: &Place| Some(self.content?.at(place.pointer()?)?.is_boolean);
+        let places = places.iter().filter(|place| is_boolean(place) != Some(true));
+        places.filter_map(|place| self.get(place)).find_map(|text| tag(&text))
     }
 
     pub(super) fn holds(self, condition: &Condition) -> bool {
@@ -51,7 +54,7 @@ impl<'a> Values<'a> {
             Place::Field(name) => {
                 form::is_form(self.request?.1.headers).then(|| form::value(self.body, name))?
             }
-            Place::Pointer(pointer) => self.content?.at(pointer).map(str::to_owned),
+            Place::Pointer(pointer) => self.content?.at(pointer).map(|found| found.text.clone()),
             Place::BodyHash => Some(hex::encode(Sha256::digest(self.body))),
             Place::HashWithout(left_out) => {
                 let mut hash = Sha256::new();

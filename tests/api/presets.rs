@@ -165,6 +165,7 @@ fn two_events_never_share_an_id() {
             (vec![], r#"{"MessageID":"m","RecordType":"Click"}"#),
         ),
         ("query-token", (vec![], r#"{"door":"open"}"#), (vec![], r#"{"door":"open"}"#)),
+        ("intercom", (vec![], r#"{"id":false,"n":1}"#), (vec![], r#"{"id":false,"n":2}"#)),
         ("stripe", (vec![], r#"{"id":"\ud800"}"#), (vec![], r#"{"id":"\ud801"}"#)),
     ] {
         let inbox = preset(name);
