@@ -1,4 +1,5 @@
-//! Signs as each provider does. Written from the providers' descriptions, not from the presets.
+//! Signs as the providers do that most tests use.
+//! Written from the providers' descriptions, not from the presets.
 
 use std::time::UNIX_EPOCH;
 

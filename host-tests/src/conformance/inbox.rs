@@ -9,8 +9,8 @@ use super::{Case, MAX_BODY_BYTES, OTHER_SECRET, SECRET, SOURCE, Target, json, sa
 use crate::signer::{self, EVENT_TYPE, OCCURRED_AT, fresh_id, now, sha256};
 use crate::wire::Request;
 
-const PATH: &str = "/webhooks/conformance";
-const FORM: &str = "application/x-www-form-urlencoded";
+pub(super) const PATH: &str = "/webhooks/conformance";
+pub(super) const FORM: &str = "application/x-www-form-urlencoded";
 
 pub(super) const CASES: &[(&str, Case)] = &[
     ("inbox: unknown source, wrong method, too large", refusals),
@@ -19,6 +19,7 @@ pub(super) const CASES: &[(&str, Case)] = &[
     ("inbox: one event id at two sources makes two messages", two_sources),
     ("inbox: JSON is stored verbatim, and other bodies as base64", verbatim),
     ("inbox: forms", forms),
+    ("inbox: Shopify's headers without their X-", shopify),
     ("inbox: other types are acknowledged and not stored", filtered),
     ("inbox: only the named versions are trusted", versions),
     ("inbox: Ed25519, and the svix headers", ed25519),
@@ -84,7 +85,7 @@ pub(super) fn preset(
         .map(drop)
 }
 
-fn set(target: &Target, kind: &str, text: &str) -> Result<()> {
+pub(super) fn set(target: &Target, kind: &str, text: &str) -> Result<()> {
     Ok(target.set(&format!("sources/{SOURCE}.{kind}"), Some(text))?)
 }
 
@@ -212,6 +213,14 @@ fn forms(target: &Target) -> Result<()> {
     )
 }
 
+fn shopify(target: &Target) -> Result<()> {
+    source(target, "shopify", "")?;
+    let mut request = sample("shopify");
+    request.headers.iter_mut().for_each(|(name, _)| *name = name.replace("X-Shopify", "Shopify"));
+    let message = json(&target.publishes(&request, 200, "inbox")?.1)?;
+    same([&message["event_type"], &message["subject"]], [EVENT_TYPE, "acme.example"])
+}
+
 fn filtered(target: &Target) -> Result<()> {
     source(target, "stripe", "events = ['invoice.paid']")?;
     target.leaves_nothing(&sample("stripe"), 200)?;
@@ -266,6 +275,13 @@ fn handshakes(target: &Target) -> Result<()> {
     let challenge = r#"{"type":"url_verification","challenge":"abc123"}"#;
     same(&*target.leaves_nothing(&signed("slack", challenge), 200)?.body, "abc123")?;
     target.leaves_nothing(&Request::post(PATH, challenge), 400)?;
+
+    target.leaves_nothing(
+        &Request::post(PATH, "ssl_check=1&token=x").with("Content-Type", FORM),
+        200,
+    )?;
+    target
+        .leaves_nothing(&signed("slack", "ssl_check=1&token=x").with("Content-Type", FORM), 200)?;
 
     source(target, "zoom", "")?;
     let challenge = r#"{"event":"endpoint.url_validation","payload":{"plainToken":"abc123"}}"#;

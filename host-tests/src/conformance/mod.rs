@@ -5,6 +5,8 @@
 
 mod inbox;
 mod previews;
+mod providers;
+mod senders;
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
@@ -43,13 +45,16 @@ pub fn run(target: &Target, mut report: impl FnMut(&str, &Result<()>)) -> Result
         failed += usize::from(result.is_err());
         anyhow::Ok(())
     };
-    for (name, case) in previews::CASES.iter().chain(inbox::CASES) {
+    for (name, case) in previews::CASES.iter().chain(inbox::CASES).chain(providers::CASES) {
         one(name, case)?;
     }
     for provider in crate::signer::PROVIDERS {
         one(&format!("inbox: the {} preset", provider.0), &|target| {
             inbox::preset(target, provider)
         })?;
+    }
+    for preset in providers::PRESETS {
+        one(&format!("inbox: the {preset} preset"), &|target| providers::preset(target, preset))?;
     }
     Ok(failed)
 }
