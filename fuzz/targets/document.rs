@@ -12,7 +12,13 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         );
         assert!(job.pull_request.head.clone_url.to_lowercase().starts_with("https://github.com/"));
     }
-    if let Ok((envelope, _)) = Envelope::parse(text) {
-        assert!(envelope.event_id.len() <= 512 && !envelope.event_id.contains(char::is_control));
+    let Ok((envelope, payload)) = Envelope::parse(text) else { return };
+    for (message, payload) in envelope.items(&payload).unwrap_or(vec![(envelope, payload)]) {
+        assert!(message.event_id.len() <= 512 && !message.event_id.contains(char::is_control));
+        assert!(message.split.is_none());
+        let file = message.render(&payload, |parts| parts.concat());
+        assert_eq!(Envelope::parse(&file).unwrap().0, message);
+        let (content_type, _) = message.original_body(&payload);
+        assert!(!content_type.contains(char::is_control));
     }
 });

@@ -1,9 +1,17 @@
 //! No spelling of a URL gets a private address past the guard. Nothing is resolved or connected to.
 #![no_main]
 
-#[allow(dead_code, reason = "the real resolver is never used here")]
+#[allow(dead_code, reason = "only the check is used here")]
 #[path = "../../crates/worker/src/send/guard.rs"]
 mod guard;
+
+/// The trait that the guard takes, without the real resolver that stands beside it in the worker.
+mod resolver {
+    #[async_trait::async_trait]
+    pub trait Resolver: Send + Sync {
+        async fn resolve(&self, host: &str) -> std::io::Result<Vec<std::net::IpAddr>>;
+    }
+}
 
 use std::net::IpAddr;
 
@@ -12,7 +20,7 @@ use futures_util::FutureExt;
 struct AlwaysLoopback;
 
 #[async_trait::async_trait]
-impl guard::Resolver for AlwaysLoopback {
+impl resolver::Resolver for AlwaysLoopback {
     async fn resolve(&self, _: &str) -> std::io::Result<Vec<IpAddr>> {
         Ok(vec![[127, 0, 0, 1].into()])
     }

@@ -1,34 +1,58 @@
-//! No header text passes for a signature, under any preset.
+//! No text in the headers, the body or the query passes for a signature, under any preset.
 #![no_main]
 
 use std::sync::LazyLock;
 
 use switchboard_api::Timestamp;
 use switchboard_api::http::Headers;
-use switchboard_api::verify::{Error, PRESETS, Scheme};
+use switchboard_api::verify::{Error, Incoming, PRESETS, Sample, Scheme};
 
-const SECRET: &str = "whsec_bm90LWluLXRoZS1kaWN0aW9uYXJ5";
+const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
-static SCHEMES: LazyLock<Vec<(Scheme, Headers)>> = LazyLock::new(|| {
-    let signed = |(name, _): &(&str, &str)| {
-        let scheme = Scheme::preset(name).unwrap();
-        let (mut headers, _) = scheme.sample("id", None, Timestamp::UNIX_EPOCH);
-        scheme.sign(&["b3RoZXI"], &mut headers, b"{}", Timestamp::UNIX_EPOCH).unwrap();
-        (scheme, headers)
+/// Each preset gets the first of these that it can read, and none is in the dictionary. The last
+/// two are the generators of Ed25519 and P-256.
+const SECRETS: [&str; 4] = [
+    "whsec_bm90LWluLXRoZS1kaWN0aW9uYXJ5",
+    "nobody:knows-this-password",
+    "5866666666666666666666666666666666666666666666666666666666666666",
+    "MFkwEwYHKoZIzj0CAQYIKoZIzj0DAQcDQgAEaxfR8uEsQkf4vOblY6RA8ncDfYEt6zOg9KE5RdiYwpZP40Li/hp/m47n60p8D54WK84zV2sxXs7LtkBoN79R9Q==",
+];
+
+struct Preset {
+    scheme: Scheme,
+    secret: &'static str,
+    header_names: Vec<String>,
+}
+
+static ALL: LazyLock<Vec<Preset>> = LazyLock::new(|| {
+    let preset = |(name, _): &(&str, &str)| {
+        let scheme = Scheme::preset(name).unwrap().with_url("https://example.com/").unwrap();
+        let secret =
+            SECRETS.into_iter().find(|secret| scheme.check_secrets(&[secret]).is_ok()).unwrap();
+        // With a shared key in place of any public one, a sample shows which headers are read.
+        let twin = format!("preset = '{name}'\nalgorithm = 'hmac-sha256'\nkey = 'text'");
+        let twin =
+            if scheme.can_sign().is_ok() { scheme.clone() } else { Scheme::parse(&twin).unwrap() };
+        let sample = Sample { id: "id", event_type: None, occurred_at: NOW, body: None };
+        let headers =
+            twin.signed_sample(&[secret], "https://example.com/", sample, NOW).unwrap().headers;
+        Preset {
+            scheme,
+            secret,
+            header_names: headers.iter().map(|(name, _)| name.into()).collect(),
+        }
     };
-    PRESETS.iter().map(signed).collect()
+    PRESETS.iter().map(preset).collect()
 });
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let Some((preset, data)) = data.split_first() else { return };
-    let (scheme, names) = &SCHEMES[usize::from(*preset) % SCHEMES.len()];
+    let Some((index, data)) = data.split_first() else { return };
+    let Preset { scheme, secret, header_names } = &ALL[usize::from(*index) % ALL.len()];
     let mut values = data.split(|&byte| byte == b'\n');
-    let headers: Headers = names.iter().map(|(name, _)| name).zip(&mut values).collect();
-    let result = scheme.verify(
-        &[SECRET],
-        &headers,
-        values.next().unwrap_or_default(),
-        Timestamp::UNIX_EPOCH,
-    );
+    let headers: Headers = header_names.iter().zip(&mut values).collect();
+    let body = values.next().unwrap_or_default();
+    let query = String::from_utf8_lossy(values.next().unwrap_or_default());
+    let request = Incoming { query: &query, ..Incoming::post(&headers, body, NOW) };
+    let result = scheme.authenticate_request(&[secret], request);
     assert!(matches!(result, Err(Error::Rejected(_))));
 });
