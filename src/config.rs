@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::store::Files;
+use crate::files::Files;
 
 /// The largest secret, allowlist or source file.
 pub const MAX_FILE_BYTES: usize = 1 << 20;
@@ -74,13 +74,6 @@ impl Settings {
     pub fn from_env() -> Self {
         let text = |value: std::ffi::OsString| value.to_string_lossy().into_owned();
         std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect()
-    }
-
-    /// Finds the first value that cannot be understood.
-    pub fn check(&self) -> Result<(), ConfigError> {
-        self.max_body_bytes()?;
-        self.dedup_days()?;
-        crate::previews::Policy::from_settings(self).map(drop)
     }
 
     /// Each name and value.

@@ -7,12 +7,14 @@
 
 pub mod capture;
 pub mod config;
+mod files;
 pub mod http;
 pub mod inbox;
 pub mod json;
 pub mod pattern;
 pub mod previews;
 mod receiver;
+mod router;
 pub mod store;
 pub mod verify;
 #[cfg(target_arch = "wasm32")]

@@ -1,15 +1,14 @@
-//! Routes a request, and says what to answer and what to log.
+//! What a route is given, and what it gives back: the answer and its log line.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::config::Settings;
-use crate::http::{Request, Response};
+use crate::http::Response;
 use crate::json::{self, Object};
-use crate::store::{self, Dir, Durable};
+use crate::store::{self, Durable};
 use crate::verify::Verifiers;
-use crate::{inbox, previews};
 
 /// Everything that one request needs from outside.
 pub struct Receiver<'a, D> {
@@ -23,43 +22,6 @@ pub struct Receiver<'a, D> {
     pub now: Timestamp,
     /// Never used for another request. See [`receipt_id`].
     pub receipt: Uuid,
-}
-
-impl<D: Dir> Receiver<'_, D> {
-    /// Handles a request. If the answer says that it was stored, it is on disk.
-    pub fn handle(&self, request: &mut Request<'_>) -> Answer {
-        let (path, _) = request.path_and_query();
-        match path.trim_end_matches('/') {
-            "/webhook" => previews::route::handle(self, request).of(previews::SOURCE),
-            "/healthz" => Answer::quiet(self.health()),
-            "/readyz" => Answer::quiet(self.readiness()),
-            path => match path.strip_prefix("/webhooks/") {
-                Some(source) => inbox::route::handle(self, request, source),
-                None => Answer::not_found(),
-            },
-        }
-    }
-
-    fn health(&self) -> Response {
-        let policy = previews::Policy::load(self.dir, self.settings);
-        let body = Object::default()
-            .with("ok", true)
-            .with("service", "switchboard-api")
-            .with("webhook_configured", previews::secrets(self.dir, self.settings).is_ok())
-            .with("allowlist_configured", policy.is_ok_and(|policy| policy.has_allowlist()))
-            .with("storage_writable", store::probe(self.dir, self.receipt).is_ok());
-        Response::json(200, body)
-    }
-
-    /// Costs one small file that is never synced, and says nothing but yes or no.
-    fn readiness(&self) -> Response {
-        let reachable = |directory: &&str| {
-            store::if_exists(self.dir.stat(&format!("{directory}/claimed"))).is_ok()
-        };
-        let ready = store::probe(self.dir, self.receipt).is_ok()
-            && [store::DELIVERIES, store::INBOX, store::QUEUE].iter().all(reachable);
-        Response::json(if ready { 200 } else { 503 }, Object::default().with("ok", ready))
-    }
 }
 
 /// A version 7 UUID for a request that arrived at `now`. The 12 bits after the millisecond hold its

@@ -1,5 +1,6 @@
 //! `POST /webhooks/{source}`: any provider's event becomes a message.
 
+mod convert;
 mod message;
 pub(crate) mod route;
 mod source;

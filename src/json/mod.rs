@@ -2,17 +2,17 @@
 
 mod parts;
 mod pick;
+mod text;
 
 use std::borrow::Cow;
 use std::fmt::Write as _;
 
 use serde::Serialize;
 
-pub(crate) use parts::{at, each_item, each_member, put, string};
+pub(crate) use parts::{at, each_item, each_member, put};
+pub use pick::MAX_DEPTH;
 pub(crate) use pick::{Found, pick, pick_partly};
-
-/// The deepest nesting of arrays and objects that counts as JSON.
-pub const MAX_DEPTH: usize = 512;
+pub(crate) use text::{escape, string, to_string};
 
 /// The string, number or boolean at each JSON pointer, as text. Nothing is found in a text that is
 /// not JSON.
@@ -52,17 +52,6 @@ impl Object {
     pub(crate) fn finish(self) -> String {
         ["{", &self.0, "}"].concat()
     }
-}
-
-/// For this crate's own types, whose keys are all strings.
-pub(crate) fn to_string<T: Serialize + ?Sized>(value: &T) -> String {
-    serde_json::to_string(value).expect("strings, numbers and string-keyed maps always serialise")
-}
-
-/// The text as it is written between the quotes of a JSON string.
-pub(crate) fn escape(text: &str) -> String {
-    let quoted = to_string(text);
-    quoted[1..quoted.len() - 1].to_owned()
 }
 
 /// Writes characters that a terminal would obey as `\uXXXX`. Compact JSON keeps its meaning.

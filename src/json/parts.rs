@@ -2,15 +2,11 @@
 
 use std::fmt;
 
-use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{pick, to_string};
-
-/// The text of a JSON string, with U+FFFD for half of a surrogate pair.
-pub(crate) fn string(raw: &str) -> Option<String> {
-    serde_json::from_str(raw).ok().map(|Lossy(text)| text)
-}
+use super::pick::pick;
+use super::text::{Lossy, to_string};
 
 /// The value at a pointer, which is the whole text if the pointer is empty.
 pub(crate) fn at<'a>(text: &'a str, pointer: &str) -> Option<&'a str> {
@@ -74,33 +70,5 @@ impl<'de> Visitor<'de> for Each<'_, 'de> {
             self.0(&name, value.get());
         }
         Ok(())
-    }
-}
-
-/// A string that may hold half of a surrogate pair, which serde_json hands over only as bytes.
-pub(super) struct Lossy(pub(super) String);
-
-impl<'de> Deserialize<'de> for Lossy {
-    fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
-        value.deserialize_bytes(Self(String::new()))
-    }
-}
-
-impl Visitor<'_> for Lossy {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a string")
-    }
-
-    fn visit_bytes<E>(mut self, bytes: &[u8]) -> Result<Self, E> {
-        for chunk in bytes.utf8_chunks() {
-            self.0.push_str(chunk.valid());
-            // A surrogate is three invalid bytes, and this is the first.
-            if chunk.invalid() == [0xed] {
-                self.0.push(char::REPLACEMENT_CHARACTER);
-            }
-        }
-        Ok(self)
     }
 }

@@ -7,8 +7,10 @@ use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::MAX_DEPTH;
-use super::parts::{Lossy, string};
+use super::text::{Lossy, string};
+
+/// The deepest nesting of arrays and objects that counts as JSON.
+pub const MAX_DEPTH: usize = 512;
 
 /// Checks that `text` is JSON and finds the value at each JSON pointer, without building a tree.
 pub(crate) fn pick<'a>(text: &'a str, pointers: &[&str]) -> Result<Vec<Found<'a>>, String> {

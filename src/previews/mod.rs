@@ -1,14 +1,16 @@
 //! `POST /webhook`: a GitHub pull request event becomes a job.
 
+mod admit;
 mod job;
 mod names;
 mod payload;
 mod policy;
 pub(crate) mod route;
 
+pub use admit::Refusal;
 pub use job::{Action, Base, Head, Intent, Job, Preview, PullRequest, Repository};
 pub use names::{Branch, FullName, Label, Sha};
-pub use policy::{Policy, Refusal};
+pub use policy::Policy;
 
 use crate::config::{ConfigError, Secrets, Settings};
 use crate::store::Files;

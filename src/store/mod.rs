@@ -11,6 +11,7 @@ use std::io;
 
 use jiff::Timestamp;
 
+pub use crate::files::Files;
 pub(crate) use commit::{Durable, commit, probe, with_parents};
 pub(crate) use layout::staged_path;
 pub use layout::{
@@ -18,18 +19,6 @@ pub use layout::{
 };
 pub use marker::TOMBSTONE_BYTES;
 pub use sweep::{Report, elect, sweep};
-
-/// Reading from the state directory. Paths are relative to it.
-pub trait Files {
-    /// The first `limit` bytes of a regular file. A symbolic link is an error.
-    fn read(&self, path: &str, limit: usize) -> io::Result<Vec<u8>>;
-
-    /// The same for a file that the operator writes, which may be a symbolic link that stays inside
-    /// the state directory. A link to nothing is an error other than "not found".
-    fn read_setting(&self, path: &str, limit: usize) -> io::Result<Vec<u8>> {
-        self.read(path, limit)
-    }
-}
 
 /// The operations that the commit protocol rests on. Errors must tell
 /// [`NotFound`](io::ErrorKind::NotFound) and [`AlreadyExists`](io::ErrorKind::AlreadyExists) from the rest.

@@ -6,51 +6,16 @@ use jiff::Timestamp;
 use subtle::ConstantTimeEq;
 
 use super::key::{Key, same_secret};
+use super::part::Part;
 use super::payload::{Content, pointers};
 use super::place::Place;
 use super::scheme::{Scheme, TimeUnit};
-use super::signed::Part;
 use super::url::Url;
 use super::values::Values;
-use super::{Error, Event, Payload, Rejection, form, gzip};
-use crate::config::{ConfigError, DEFAULT_MAX_BODY_BYTES};
+use super::{Error, Event, Incoming, Payload, Rejection, form, gzip};
+use crate::config::ConfigError;
 use crate::http::Headers;
 use crate::json;
-
-/// Each public-key signature, Ed25519 or ECDSA, costs a pass over the body, so their number is
-/// limited. Any number of HMACs costs one pass for each secret.
-pub const MAX_ED25519_SIGNATURES: usize = 4;
-
-/// A request that has been read whole.
-#[derive(Clone, Copy)]
-pub struct Incoming<'a> {
-    /// In upper case.
-    pub method: &'a str,
-    /// What follows the `?`, exactly as it came.
-    pub query: &'a str,
-    /// Every header.
-    pub headers: &'a Headers,
-    /// The raw bytes, still compressed if they came so.
-    pub body: &'a [u8],
-    /// When it arrived.
-    pub now: Timestamp,
-    /// The most that a compressed body may inflate to.
-    pub max_body_bytes: usize,
-}
-
-impl<'a> Incoming<'a> {
-    /// A POST with no query, under the default limit on size.
-    pub fn post(headers: &'a Headers, body: &'a [u8], now: Timestamp) -> Self {
-        Self {
-            method: "POST",
-            query: "",
-            headers,
-            body,
-            now,
-            max_body_bytes: DEFAULT_MAX_BODY_BYTES,
-        }
-    }
-}
 
 /// A body that one of the secrets signed. Only [`Scheme::authenticate_request`] makes one.
 pub struct Verified<'a> {

@@ -1,10 +1,10 @@
 //! Refuses a scheme that would look safer than it is, or could accept nothing.
 
 use super::Split;
-use super::answer::{Handshake, Said};
+use super::part::Part;
 use super::place::{Piece, Place};
+use super::reply::{Handshake, Said};
 use super::scheme::Scheme;
-use super::signed::Part;
 
 /// The most headers that a source can keep.
 pub(crate) const MAX_KEPT_HEADERS: usize = 32;

@@ -3,29 +3,13 @@
 use jiff::Timestamp;
 use uuid::Uuid;
 
+use super::part::Part;
 use super::place::{Condition, Piece, Place};
 use super::presets::Value;
 use super::sign::{Draft, parse_url};
-use super::signed::Part;
-use super::{Error, Outgoing, Payload, PayloadWas, Scheme, form};
+use super::{Error, Outgoing, Scheme, form};
 use crate::http::Headers;
-use crate::inbox::Envelope;
 use crate::json;
-
-/// Headers that describe one hop or the body's bytes, and so are not sent again even if they were kept.
-const NOT_RESENT: [&str; 11] = [
-    "connection",
-    "content-encoding",
-    "content-length",
-    "content-type",
-    "expect",
-    "host",
-    "keep-alive",
-    "te",
-    "trailer",
-    "transfer-encoding",
-    "upgrade",
-];
 
 /// What a sample delivery is to hold.
 #[derive(Clone, Copy)]
@@ -41,43 +25,26 @@ pub struct Sample<'a> {
 }
 
 /// An event's id, type, subject and time, on their way back to their places.
-struct Facts<'a> {
-    id: &'a str,
-    event_type: Option<&'a str>,
-    subject: Option<&'a str>,
-    occurred_at: Option<Timestamp>,
+pub(crate) struct Facts<'a> {
+    pub(crate) id: &'a str,
+    pub(crate) event_type: Option<&'a str>,
+    pub(crate) subject: Option<&'a str>,
+    pub(crate) occurred_at: Option<Timestamp>,
 }
 
 impl Scheme {
-    /// The request in which this provider would send a stored message to `url`, signed at `now`.
-    /// An item of a batch goes as a batch of one.
-    pub fn resend(
+    /// Puts an event's facts back in the request's headers and query, and signs it at `now`.
+    pub(crate) fn sign_event(
         &self,
         secrets: &[impl AsRef<str>],
-        url: &str,
-        envelope: &Envelope,
-        payload: &Payload<'_>,
+        request: Outgoing,
+        facts: &Facts<'_>,
         now: Timestamp,
     ) -> Result<Outgoing, Error> {
-        let url = parse_url(url)?;
-        let (content_type, mut body) = envelope.original_body(payload);
-        let is_item = envelope.split.is_none() && envelope.payload_was != Some(PayloadWas::Body);
-        if let (Payload::Json(item), true) =
-            (payload, is_item && !form::is_form_type(&content_type))
-        {
-            body = self.batch_of_one(item).map_or(body, Vec::from);
-        }
-        let kept = envelope.headers.iter().filter(|(name, _)| !NOT_RESENT.contains(&name.as_str()));
+        let url = parse_url(&request.url)?;
         let mut draft =
-            Draft { query: url.query.into(), headers: kept.collect(), body: body.into() };
-        draft.headers.set("Content-Type", content_type);
-        let facts = Facts {
-            id: &envelope.event_id,
-            event_type: envelope.event_type.as_deref(),
-            subject: envelope.subject.as_deref(),
-            occurred_at: envelope.occurred_at,
-        };
-        self.restore(&mut draft, &facts, false);
+            Draft { query: url.query.into(), headers: request.headers, body: request.body.into() };
+        self.restore(&mut draft, facts, false);
         self.stamp_body(&mut draft, now);
         self.sign_draft(secrets, Some(url), &mut draft, now)?;
         Ok(draft.finish(url))
@@ -182,7 +149,7 @@ impl Scheme {
         draft
     }
 
-    fn batch_of_one(&self, item: &str) -> Option<String> {
+    pub(crate) fn batch_of_one(&self, item: &str) -> Option<String> {
         json::put("{}", self.split.as_ref()?, &format!("[{item}]"))
     }
 

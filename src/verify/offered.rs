@@ -1,10 +1,14 @@
 //! Finds and decodes the signatures that a request offers.
 
+use super::Rejection;
 use super::encoding::Encoding;
 use super::place::Place;
 use super::scheme::{Algorithm, Scheme};
 use super::values::Values;
-use super::{MAX_ED25519_SIGNATURES, Rejection};
+
+/// Each public-key signature, Ed25519 or ECDSA, costs a pass over the body, so their number is
+/// limited. Any number of HMACs costs one pass for each secret.
+pub const MAX_ED25519_SIGNATURES: usize = 4;
 
 /// The well-formed signatures of a request, decoded.
 #[derive(Default)]

@@ -1,10 +1,10 @@
 //! What a scheme knows. `syntax` reads one; `authenticate`, `event` and `sign` run it.
 
 use super::Verifiers;
-use super::answer::{Handshake, Reply};
 use super::encoding::Encoding;
+use super::part::Part;
 use super::place::Place;
-use super::signed::Part;
+use super::reply::{Handshake, Reply};
 use super::url::Url;
 use crate::config::ConfigError;
 use crate::pattern;

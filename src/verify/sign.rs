@@ -7,9 +7,9 @@ use sha2::{Digest, Sha256};
 
 use super::encoding::Encoding;
 use super::key::Key;
+use super::part::Part;
 use super::place::Place;
 use super::scheme::{Algorithm, Scheme, TimeUnit};
-use super::signed::Part;
 use super::url::Url;
 use super::{Error, Incoming, form};
 use crate::config::ConfigError;

@@ -4,12 +4,12 @@ use std::ops::RangeInclusive;
 
 use toml::de::DeTable;
 
-use super::answer::{Handshake, Reply, Said};
 use super::encoding::Encoding;
+use super::part::Part;
 use super::place::{Condition, Place};
 use super::presets::{SCHEMES, Value};
+use super::reply::{Handshake, Reply, Said};
 use super::scheme::{Algorithm, BodyRule, Scheme, TimeUnit};
-use super::signed::Part;
 use super::url::Url;
 use crate::config::ConfigError;
 

@@ -6,7 +6,8 @@ use sha2::{Digest, Sha256};
 
 use super::payload::Content;
 use super::place::{Condition, Piece, Place};
-use super::{Incoming, Payload, Scheme, form, tag};
+use super::scheme::EventPlaces;
+use super::{Event, Incoming, Payload, Scheme, form, parse_time, tag};
 use crate::{json, pattern};
 
 /// What places are looked up in.
@@ -92,6 +93,21 @@ impl<'a> Values<'a> {
         match &self.content?.payload {
             Payload::Json(text) => Some(text),
             Payload::Bytes(_) => None,
+        }
+    }
+}
+
+impl EventPlaces {
+    /// The event with this id, less its payload.
+    pub(super) fn describe(&self, id: String, values: Values<'_>) -> Event<'static> {
+        // A time with no zone is in UTC.
+        let time = |text: String| parse_time(&text).or_else(|| parse_time(&(text + "Z")));
+        Event {
+            id,
+            event_type: values.first_tag(&self.event_type),
+            subject: values.first_tag(&self.subject),
+            occurred_at: values.first_tag(&self.occurred_at).and_then(time),
+            payload: Payload::Bytes(Cow::default()),
         }
     }
 }

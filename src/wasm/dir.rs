@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
+use jiff::Timestamp;
 use wasi::filesystem::types::{Descriptor, DescriptorFlags, ErrorCode, OpenFlags, PathFlags};
 
 use crate::store::{Dir, Files, Stat};
@@ -165,11 +166,15 @@ impl Dir for WasiDir {
         self.run(|root| {
             let stat = root.stat_at(NO_FOLLOW, path)?;
             let modified = stat.data_modification_timestamp.ok_or(ErrorCode::Unsupported)?;
-            Ok(Stat { links: stat.link_count, modified: super::timestamp(modified) })
+            Ok(Stat { links: stat.link_count, modified: timestamp(modified) })
         })
     }
 }
 
 fn open_dir(root: &Descriptor, path: &str) -> Result<Descriptor, ErrorCode> {
     root.open_at(NO_FOLLOW, path, OpenFlags::DIRECTORY, DescriptorFlags::READ)
+}
+
+pub(super) fn timestamp(time: wasi::clocks::wall_clock::Datetime) -> Timestamp {
+    Timestamp::new(time.seconds as i64, time.nanoseconds as i32).unwrap_or(Timestamp::MAX)
 }

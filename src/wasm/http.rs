@@ -74,7 +74,13 @@ pub(super) fn respond(out: ResponseOutparam, response: &Response) {
     let body = outgoing.body().expect("taken once");
     ResponseOutparam::set(out, Ok(outgoing));
     if !response.body.is_empty() {
-        super::write_all(&body.write().expect("taken once"), response.body.as_bytes());
+        write_all(&body.write().expect("taken once"), response.body.as_bytes());
     }
     let _ = OutgoingBody::finish(body, None);
+}
+
+/// Stops early if the reader has gone, which changes nothing for us.
+pub(super) fn write_all(stream: &wasi::io::streams::OutputStream, bytes: &[u8]) {
+    // WASI allows 4096 bytes in one blocking write.
+    let _ = bytes.chunks(4096).try_for_each(|chunk| stream.blocking_write_and_flush(chunk));
 }

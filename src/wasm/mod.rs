@@ -6,7 +6,8 @@ mod http;
 use jiff::Timestamp;
 use wasi::http::types::{IncomingRequest, ResponseOutparam};
 
-use self::dir::WasiDir;
+use self::dir::{WasiDir, timestamp};
+use self::http::write_all;
 use crate::config::Settings;
 use crate::json::Object;
 use crate::receiver::log_line;
@@ -119,16 +120,6 @@ fn now() -> Timestamp {
     timestamp(wasi::clocks::wall_clock::now())
 }
 
-fn timestamp(time: wasi::clocks::wall_clock::Datetime) -> Timestamp {
-    Timestamp::new(time.seconds as i64, time.nanoseconds as i32).unwrap_or(Timestamp::MAX)
-}
-
 fn log(line: &str) {
     write_all(&wasi::cli::stderr::get_stderr(), line.as_bytes());
-}
-
-/// Stops early if the reader has gone, which changes nothing for us.
-fn write_all(stream: &wasi::io::streams::OutputStream, bytes: &[u8]) {
-    // WASI allows 4096 bytes in one blocking write.
-    let _ = bytes.chunks(4096).try_for_each(|chunk| stream.blocking_write_and_flush(chunk));
 }

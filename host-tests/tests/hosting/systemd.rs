@@ -181,7 +181,9 @@ systemctl restart switchboard-work"#,
 
     let worker = machine.property(WORK, "MainPID");
     machine.run("systemctl reload switchboard-work");
-    wait_until("it has reloaded", || machine.site.read_so_far("var/log/units").contains("reloaded"));
+    wait_until("it has reloaded", || {
+        machine.site.read_so_far("var/log/units").contains("reloaded")
+    });
     assert_eq!(machine.property(WORK, "MainPID"), worker);
 
     machine.run("systemctl restart switchboard-work");

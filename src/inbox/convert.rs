@@ -1,0 +1,83 @@
+//! From a verified request to a message, and from a message to a request again.
+
+use jiff::Timestamp;
+use uuid::Uuid;
+
+use super::{Envelope, SourceName};
+use crate::verify::{
+    Error, Facts, Kept, Outgoing, Payload, PayloadWas, Reading, Scheme, Verified, form,
+};
+
+/// Headers that describe one hop or the body's bytes, and so are not sent again even if they were kept.
+const NOT_RESENT: [&str; 11] = [
+    "connection",
+    "content-encoding",
+    "content-length",
+    "content-type",
+    "expect",
+    "host",
+    "keep-alive",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+
+impl Verified<'_> {
+    /// The message that `source` would store for it; `None` for a batch with nothing in it.
+    pub fn message(
+        &self,
+        source: &SourceName,
+        receipt: Uuid,
+    ) -> Result<Option<(Envelope, Payload<'_>)>, Error> {
+        self.read()?.message(source, receipt)
+    }
+}
+
+impl<'a> Reading<'a> {
+    /// The message to store; `None` for a batch with nothing in it.
+    pub(crate) fn message(
+        self,
+        source: &SourceName,
+        receipt: Uuid,
+    ) -> Result<Option<(Envelope, Payload<'a>)>, Error> {
+        Ok(self.kept()?.map(
+            |Kept { event, received_at, content_type, headers, split, payload_was }| {
+                let envelope =
+                    Envelope::new(source, &event, content_type.as_deref(), receipt, received_at);
+                (Envelope { headers, split, payload_was, ..envelope }, event.payload)
+            },
+        ))
+    }
+}
+
+impl Scheme {
+    /// The request in which this provider would send a stored message to `url`, signed at `now`.
+    /// An item of a batch goes as a batch of one.
+    pub fn resend(
+        &self,
+        secrets: &[impl AsRef<str>],
+        url: &str,
+        envelope: &Envelope,
+        payload: &Payload<'_>,
+        now: Timestamp,
+    ) -> Result<Outgoing, Error> {
+        let (content_type, mut body) = envelope.original_body(payload);
+        let is_item = envelope.split.is_none() && envelope.payload_was != Some(PayloadWas::Body);
+        if let (Payload::Json(item), true) =
+            (payload, is_item && !form::is_form_type(&content_type))
+        {
+            body = self.batch_of_one(item).map_or(body, Vec::from);
+        }
+        let kept = envelope.headers.iter().filter(|(name, _)| !NOT_RESENT.contains(&name.as_str()));
+        let mut request = Outgoing { url: url.into(), headers: kept.collect(), body };
+        request.headers.set("Content-Type", content_type);
+        let facts = Facts {
+            id: &envelope.event_id,
+            event_type: envelope.event_type.as_deref(),
+            subject: envelope.subject.as_deref(),
+            occurred_at: envelope.occurred_at,
+        };
+        self.sign_event(secrets, request, &facts, now)
+    }
+}
