@@ -49,10 +49,34 @@ pub enum Error {
     LogInUse,
     /// A ledger was not copied.
     #[error(transparent)]
-    Copy(#[from] crate::copy::CopyRefusal),
+    Copy(#[from] CopyRefusal),
     /// A file could not be used.
     #[error("{0}: {1}")]
     File(String, std::io::Error),
+}
+
+/// Why a ledger was not copied. The destination is as it was.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum CopyRefusal {
+    /// One of the two ledgers has a worker.
+    #[error("a worker is running ({0}): stop every worker first")]
+    Worker(String),
+    /// The destination holds something.
+    #[error("the destination is not an empty ledger: {0} has rows")]
+    NotEmpty(String),
+    /// Something was added to the source meanwhile, and would have been left behind.
+    #[error(
+        "something was emitted or added during the copy: stop what writes to the ledger, and copy again"
+    )]
+    Changed,
+    /// The copy is not the same as the source.
+    #[error("the copy of {0} differs from the original, so nothing was kept")]
+    Differs(String),
+    /// SQLite lets an application store anything in any column.
+    #[error(
+        "{0} holds a value that cannot be copied ({1}): let a worker pick up what has been emitted"
+    )]
+    Unreadable(String, String),
 }
 
 /// This crate's results.

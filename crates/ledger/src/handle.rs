@@ -16,6 +16,9 @@ use crate::event::Event;
 use crate::migrate;
 use crate::opened::{IfMissing, Opened};
 
+/// How often a transaction is run again after PostgreSQL has ended it to break a deadlock.
+const DEADLOCK_RETRIES: usize = 5;
+
 /// Connections to the ledger. Cheap to clone.
 ///
 /// If a SQLite file is replaced, it goes over to the new one. While there is none, calls fail.
@@ -119,6 +122,13 @@ impl Ledger {
         Ok(Tx { connection, opened, events: Vec::new(), counts: Changes::default() })
     }
 
+    /// Begins a transaction that has taken its turn.
+    pub(crate) async fn begin_in_turn(&self) -> Result<Tx> {
+        let mut tx = self.begin().await?;
+        tx.take_turn().await?;
+        Ok(tx)
+    }
+
     async fn opened(&self) -> Result<Arc<Opened>> {
         let current = || self.shared.current.lock().clone();
         let opened = current();
@@ -136,6 +146,19 @@ impl Ledger {
         }
         Ok(current())
     }
+}
+
+/// Runs a transaction, and again if it was ended to break a deadlock.
+pub(crate) async fn despite_deadlocks<T, Run: Future<Output = Result<T>>>(
+    transaction: impl Fn() -> Run,
+) -> Result<T> {
+    for _ in 0..DEADLOCK_RETRIES {
+        match transaction().await {
+            Err(error) if error.is_deadlock() => {}
+            result => return result,
+        }
+    }
+    transaction().await
 }
 
 /// A write transaction, with the lifecycle events and the changes of counts that it will have

@@ -34,14 +34,14 @@ mod tokens;
 
 pub use crate::accept::{Accepted, BATCH_BYTES, BATCH_MESSAGES, NewDelivery, NewMessage};
 pub use crate::act::{Acting, Render, Replayed, Router};
-pub use crate::copy::{Contents, CopyRefusal};
+pub use crate::copy::Contents;
 pub use crate::database::options::{Access, Database, Options};
 pub use crate::emit::{Emit, MAX_PAYLOAD_BYTES};
 pub use crate::emit_batch::{Emission, EmissionOutcome, Emitting, NewEvent};
 pub use crate::endpoints::{
     Endpoint, EndpointEdit, MAX_OLD_SECRETS, Rotation, Sealed, SealedNewEndpoint,
 };
-pub use crate::error::{Error, Result};
+pub use crate::error::{CopyRefusal, Error, Result};
 pub use crate::event::{Event, EventKind};
 pub use crate::find::{
     Activity, Delivery, Detail, ErrorCount, Intervention, PayloadTest, Selection, TargetBacklog,

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{Acting, Batch, Batches, Render, despite_deadlocks};
+use super::batch::{Acting, Batch, Batches};
+use super::staged::Render;
 use crate::database::sql::sql;
 use crate::error::Result;
 use crate::find::{Dialect, Order, Selection};
-use crate::handle::{Ledger, Tx};
+use crate::handle::{Ledger, Tx, despite_deadlocks};
 use crate::records::{DeliveryState, State};
 
 impl State {

@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashSet};
 
 use jiff::Timestamp;
 
-use super::{Acting, Batch, Batches, despite_deadlocks};
+use super::batch::{Acting, Batch, Batches};
 use crate::database::sql::{Value, row, sql};
 use crate::error::Result;
 use crate::event::Event;
 use crate::find::{Dialect, Order, Selection};
-use crate::handle::{Ledger, Tx};
+use crate::handle::{Ledger, Tx, despite_deadlocks};
 use crate::records::{OUTBOX, Record};
 
 /// Stands in for an error, since having none would mean success.

@@ -5,16 +5,16 @@ use std::collections::{BTreeSet, HashMap};
 use jiff::Timestamp;
 use switchboard_api::pattern;
 
+use super::batch::{Acting, Batch, Batches};
 use super::replay::start_over;
 use super::staged::StagedWalk;
-use super::{Acting, Batch, Batches, despite_deadlocks};
 use crate::accept::NewDelivery;
 use crate::database::rows::Rows;
 use crate::database::sql::{Sql, Value, sql};
 use crate::endpoints::Endpoint;
 use crate::error::Result;
 use crate::find::{Order, Selection};
-use crate::handle::Ledger;
+use crate::handle::{Ledger, despite_deadlocks};
 use crate::records::{DeliveryState, OUTBOX, Record, State, Target};
 
 /// One recovery, from batch to batch.

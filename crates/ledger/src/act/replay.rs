@@ -5,12 +5,12 @@ use std::ops::AddAssign;
 
 use jiff::Timestamp;
 
-use super::{Acting, Batch, Batches, despite_deadlocks};
+use super::batch::{Acting, BATCH_DELIVERIES, Batch, Batches};
 use crate::accept::NewDelivery;
 use crate::database::sql::{Sql, Value, sql};
 use crate::error::Result;
 use crate::find::{Order, Selection};
-use crate::handle::Ledger;
+use crate::handle::{Ledger, despite_deadlocks};
 use crate::records::{DeliveryState, OUTBOX, Record, State, Target};
 use crate::settle::Touched;
 
@@ -140,7 +140,7 @@ impl Ledger {
             total += count;
         }
         // Last, since a pause is what makes some of the later deliveries count as waiting.
-        for targets in Vec::from_iter(targets).chunks(super::BATCH_DELIVERIES) {
+        for targets in Vec::from_iter(targets).chunks(BATCH_DELIVERIES) {
             despite_deadlocks(|| async {
                 let mut tx = self.begin().await?;
                 tx.end_pauses(targets).await?;

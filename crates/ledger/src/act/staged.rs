@@ -5,12 +5,12 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use jiff::Timestamp;
 use switchboard_api::pattern;
 
-use super::{Acting, BATCH_DELIVERIES, BATCH_MESSAGES, Batch, despite_deadlocks};
+use super::batch::{Acting, BATCH_DELIVERIES, BATCH_MESSAGES, Batch};
 use crate::accept::{BATCH_BYTES, NewDelivery, NewMessage};
 use crate::database::sql::{Value, row, sql};
 use crate::error::Result;
 use crate::find::{Selection, fitting};
-use crate::handle::{Ledger, Tx};
+use crate::handle::{Ledger, Tx, despite_deadlocks};
 use crate::records::{OUTBOX, Record, State, Target, storable};
 use crate::staged::{Line, Staged};
 use crate::subscribers::Subscription;

@@ -5,20 +5,17 @@
 mod tables;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use self::tables::{Reader, Table};
+use self::tables::{COPY_DEADLINE, Reader, Table};
 use crate::database::connection::Connection;
 use crate::database::options::{Database, Options};
 use crate::database::pool::{DEADLINE, within};
 use crate::database::sql::sql;
-use crate::error::{Error, Result};
+use crate::error::{CopyRefusal, Error, Result};
 use crate::find::Dialect;
 use crate::handle::{Ledger, Tx};
 use crate::migrate;
 
-/// Checking a table reads all of it in one statement.
-const COPY_DEADLINE: Duration = Duration::from_hours(1);
 /// Has one row from the start.
 const SETTINGS: &str = "switchboard_settings";
 /// Changes whenever a message, an emitted event or an endpoint is added.
@@ -38,30 +35,6 @@ pub struct Contents {
     pub waiting: usize,
     /// Rows in all tables.
     pub rows: usize,
-}
-
-/// Why a ledger was not copied. The destination is as it was.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum CopyRefusal {
-    /// One of the two ledgers has a worker.
-    #[error("a worker is running ({0}): stop every worker first")]
-    Worker(String),
-    /// The destination holds something.
-    #[error("the destination is not an empty ledger: {0} has rows")]
-    NotEmpty(String),
-    /// Something was added to the source meanwhile, and would have been left behind.
-    #[error(
-        "something was emitted or added during the copy: stop what writes to the ledger, and copy again"
-    )]
-    Changed,
-    /// The copy is not the same as the source.
-    #[error("the copy of {0} differs from the original, so nothing was kept")]
-    Differs(String),
-    /// SQLite lets an application store anything in any column.
-    #[error(
-        "{0} holds a value that cannot be copied ({1}): let a worker pick up what has been emitted"
-    )]
-    Unreadable(String, String),
 }
 
 impl Ledger {

@@ -1,17 +1,19 @@
 //! The ledger's tables as the database describes them, and how to read one through.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
-use super::{COPY_DEADLINE, CopyRefusal};
 use crate::accept::BATCH_BYTES;
 use crate::database::connection::Connection;
 use crate::database::pool::within;
 use crate::database::rows::{Row, Rows};
 use crate::database::sql::{Sql, Value, sql};
-use crate::error::Result;
+use crate::error::{CopyRefusal, Result};
 use crate::find::{Dialect, fitting};
 use crate::handle::{Ledger, Tx};
 
+/// Checking a table reads all of it in one statement.
+pub(super) const COPY_DEADLINE: Duration = Duration::from_hours(1);
 /// The most rows that are read and written at once.
 const BATCH_ROWS: usize = 4096;
 

@@ -3,10 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::act::despite_deadlocks;
 use crate::database::sql::{Value, row, sql};
 use crate::error::Result;
-use crate::handle::{Ledger, Tx};
+use crate::handle::{Ledger, Tx, despite_deadlocks};
 use crate::records::Target;
 
 /// An endpoint that is ready to be stored.

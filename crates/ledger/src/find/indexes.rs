@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use jiff::Timestamp;
 use switchboard_api::pattern;
 
+use super::order::Order;
 use super::selection::{Dialect, Selection};
-use super::walk::Order;
 use crate::database::sql::{Sql, Value, sql};
 use crate::error::Result;
 use crate::handle::Ledger;

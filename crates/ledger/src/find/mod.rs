@@ -2,15 +2,17 @@
 
 mod detail;
 mod indexes;
+mod order;
 mod selection;
 mod summaries;
 mod walk;
 
 pub use self::detail::{Delivery, Detail, Intervention};
+pub(crate) use self::order::Order;
 pub(crate) use self::selection::Dialect;
 pub use self::selection::{PayloadTest, Selection};
 pub use self::summaries::{Activity, ErrorCount, TargetBacklog};
-pub(crate) use self::walk::{Found, Order, Walk, fitting};
+pub(crate) use self::walk::{Found, Walk, fitting};
 use crate::database::sql::sql;
 use crate::error::Result;
 use crate::handle::Ledger;

@@ -9,6 +9,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::indexes::Path;
+use super::order::Order;
 use super::selection::{PayloadTest, Selection};
 use crate::accept::BATCH_BYTES;
 use crate::database::rows::{FromRow, Row};
@@ -27,36 +28,6 @@ const READING_WINDOW: usize = 2000;
 const SPARSE: usize = 8;
 /// A window may hold gigabytes of bodies.
 const DEADLINE: Duration = Duration::from_mins(2);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Order {
-    NewestFirst,
-    OldestFirst,
-}
-
-impl Order {
-    pub(super) fn keyword(self) -> &'static str {
-        if self == Self::NewestFirst { "DESC" } else { "ASC" }
-    }
-
-    /// Compares an id with one that it does not come before.
-    pub(super) fn onward(self) -> &'static str {
-        if self == Self::NewestFirst { "<=" } else { ">=" }
-    }
-
-    /// What is added to an id to get the one after it.
-    fn step(self) -> i64 {
-        if self == Self::NewestFirst { -1 } else { 1 }
-    }
-
-    pub(super) fn start_of(self, ids: &RangeInclusive<i64>) -> i64 {
-        if self == Self::NewestFirst { *ids.end() } else { *ids.start() }
-    }
-
-    pub(super) fn reversed(self) -> Self {
-        if self == Self::NewestFirst { Self::OldestFirst } else { Self::NewestFirst }
-    }
-}
 
 /// A selected message.
 pub(crate) struct Found {

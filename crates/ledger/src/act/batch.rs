@@ -1,0 +1,193 @@
+//! What the actions share: the selected messages in batches, and the record of who changed them.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+
+use jiff::Timestamp;
+
+use crate::accept::BATCH_BYTES;
+use crate::database::rows::Rows;
+use crate::database::sql::{Sql, Value, sql};
+use crate::error::Result;
+use crate::find::{Dialect, Found, Order, Selection, Walk, fitting};
+use crate::handle::{Ledger, Tx};
+use crate::records::{DeliveryState, Record, State, Target};
+use crate::settle::Touched;
+
+/// The most messages, and unless one message has more the most deliveries, in one transaction.
+pub(super) const BATCH_MESSAGES: usize = 250;
+pub(super) const BATCH_DELIVERIES: usize = 1000;
+
+/// Who is acting, and how.
+#[derive(Clone, Copy)]
+pub struct Acting<'a> {
+    /// Kept with each message that is changed.
+    pub actor: &'a str,
+    /// Whether only to count what would be changed.
+    pub dry_run: bool,
+    /// Told after each batch how many more messages have been changed.
+    pub progress: &'a (dyn Fn(usize) + Sync),
+}
+
+impl DeliveryState {
+    /// The states in which a delivery counts towards its message's being in `state`.
+    pub fn all_within(state: State) -> &'static [Self] {
+        match state {
+            State::Pending => &[Self::Pending, Self::Blocked, Self::Running],
+            State::Processed => &[Self::Processed, Self::Delivered],
+            State::Failed => &[Self::Failed],
+            State::Superseded => &[Self::Superseded],
+            State::Cancelled => &[Self::Cancelled],
+            State::Unhandled | State::Filtered => &[],
+        }
+    }
+}
+
+impl Selection {
+    /// Narrows it to a state: that of the delivery if it names a target, and else of the message.
+    pub fn in_state(&self, state: State) -> Self {
+        let delivery_states = DeliveryState::all_within(state).to_vec();
+        match self.target.is_some() && !delivery_states.is_empty() {
+            true => Self { state: None, delivery_states, ..self.clone() },
+            false => Self { state: Some(state), ..self.clone() },
+        }
+    }
+
+    /// `WHERE` for the deliveries `d` that it means among those of `batch`, less any of a message
+    /// that has been erased since the walk saw it.
+    pub(super) fn deliveries_of(&self, batch: &Batch, dialect: Dialect) -> Sql {
+        sql!(
+            "WHERE d.message_id IN (?)
+               AND (SELECT erased_at FROM switchboard_messages WHERE id = d.message_id) IS NULL",
+            batch.ids()
+        )
+        .then(self.on_delivery(dialect))
+    }
+}
+
+/// As many messages as one transaction should change.
+pub(super) struct Batch {
+    pub(super) messages: Vec<Record>,
+    /// Those of them that have no deliveries.
+    pub(super) undelivered: BTreeSet<i64>,
+}
+
+impl Batch {
+    pub(super) fn ids(&self) -> Value {
+        Value::list(self.messages.iter().map(|message| message.id))
+    }
+
+    /// What a change has touched, from the `message_id` and `lane` of each delivery that it changed.
+    pub(super) fn touched(&self, changed: &Rows) -> Result<(BTreeSet<i64>, Touched)> {
+        let by_id: HashMap<_, _> = self.messages.iter().map(|one| (one.id, one)).collect();
+        let (mut ids, mut touched) = (BTreeSet::new(), Touched::default());
+        for row in &changed.0 {
+            let Some(message) = by_id.get(&row.get("message_id")?) else { continue };
+            ids.insert(message.id);
+            touched.message(message.id);
+            touched.lane(message, row.optional::<String>("lane")?.as_deref());
+        }
+        Ok((ids, touched))
+    }
+}
+
+/// The selected messages that have not been erased, in batches.
+pub(super) struct Batches<'a> {
+    ledger: &'a Ledger,
+    walk: Walk<'a>,
+    /// Each message with how many deliveries it has.
+    queue: VecDeque<(Found, usize)>,
+}
+
+impl<'a> Batches<'a> {
+    pub(super) async fn start(
+        ledger: &'a Ledger,
+        selection: &'a Selection,
+        order: Order,
+    ) -> Result<Self> {
+        let walk = Walk::start(ledger, selection, order).await?;
+        Ok(Self { ledger, walk, queue: VecDeque::new() })
+    }
+
+    pub(super) async fn next(&mut self) -> Result<Option<Batch>> {
+        while self.queue.is_empty() {
+            let Some(mut found) = self.walk.next(BATCH_MESSAGES * 4).await? else {
+                return Ok(None);
+            };
+            found.retain(|one| one.record.erased_at.is_none());
+            let deliveries = self.count_deliveries(&found).await?;
+            self.queue.extend(found.into_iter().map(|one| {
+                let count = deliveries.get(&one.record.id).copied().unwrap_or_default();
+                (one, count)
+            }));
+        }
+        let count = BATCH_MESSAGES
+            .min(fitting(self.queue.iter().map(|(found, _)| found.size), BATCH_BYTES))
+            .min(fitting(self.queue.iter().map(|(_, deliveries)| *deliveries), BATCH_DELIVERIES));
+        let mut batch = Batch { messages: Vec::new(), undelivered: BTreeSet::new() };
+        for (found, deliveries) in self.queue.drain(..count) {
+            batch.undelivered.extend((deliveries == 0).then_some(found.record.id));
+            batch.messages.push(found.record);
+        }
+        Ok(Some(batch))
+    }
+
+    async fn count_deliveries(&self, found: &[Found]) -> Result<HashMap<i64, usize>> {
+        if found.is_empty() {
+            return Ok(HashMap::new());
+        }
+        let query = sql!(
+            "SELECT message_id, count(*) AS deliveries FROM switchboard_deliveries
+             WHERE message_id IN (?) GROUP BY message_id",
+            Value::list(found.iter().map(|one| one.record.id))
+        );
+        let rows = self.ledger.read(query).await?.into_iter();
+        rows.map(|row| Ok((row.get("message_id")?, row.get("deliveries")?))).collect()
+    }
+}
+
+impl Ledger {
+    /// The messages that have a delivery `d` which meets a `WHERE`.
+    pub(super) async fn messages_with(&self, deliveries: Sql) -> Result<BTreeSet<i64>> {
+        let query = sql!("SELECT DISTINCT d.message_id FROM switchboard_deliveries d");
+        Ok(self.read(query.then(deliveries)).await?.column()?.into_iter().collect())
+    }
+}
+
+impl Tx {
+    /// Keeps who did what to some messages.
+    pub(crate) async fn note_action(
+        &mut self,
+        messages: &BTreeSet<i64>,
+        action: &str,
+        actor: &str,
+        target: Option<&Target>,
+    ) -> Result<()> {
+        self.execute(sql!(
+            "INSERT INTO switchboard_actions (message_id, done_at, actor, action, target)
+             SELECT id, ?, ?, ?, ? FROM switchboard_messages WHERE id IN (?)",
+            Timestamp::now(),
+            actor,
+            action,
+            target,
+            Value::list(messages.iter().copied())
+        ))
+        .await
+    }
+
+    /// Those of a batch's messages that had no deliveries, and are still as the walk saw them.
+    pub(super) async fn still_undelivered(&mut self, batch: &Batch) -> Result<Vec<Record>> {
+        if batch.undelivered.is_empty() {
+            return Ok(Vec::new());
+        }
+        let seen: HashMap<_, _> = batch.messages.iter().map(|one| (one.id, one)).collect();
+        let mut messages = self.lock_messages(batch.undelivered.iter().copied()).await?;
+        messages.retain(|message| seen.get(&message.id) == Some(&message));
+        Ok(messages)
+    }
+
+    /// Lets endpoints that asked for a pause be sent to again.
+    pub(crate) async fn end_pauses(&mut self, targets: &[Target]) -> Result<()> {
+        let update = "UPDATE switchboard_health SET paused_until = NULL WHERE target IN (?)";
+        self.execute(sql!(update, Value::list(targets))).await
+    }
+}
