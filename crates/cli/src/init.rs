@@ -75,13 +75,21 @@ impl Args {
                     place.config_path().display()
                 ),
                 String::new(),
-                "On GitHub, under Settings > Webhooks > Add webhook, enter:".into(),
+                "To receive from a provider (`switchboard source presets` lists them):".into(),
+                "  switchboard source add billing --preset stripe".into(),
+                format!("  then give it a [[handler]] in {}", place.config_path().display()),
+                String::new(),
+                "For previews of pull requests, enter on GitHub under Settings > Webhooks:".into(),
                 "  Payload URL    https://YOUR-HOST/webhook".into(),
                 "  Content type   application/json".into(),
                 format!("  Secret         {secret}"),
                 "  Events         Pull requests".into(),
                 String::new(),
-                "Next: `switchboard serve` receives, and `switchboard work` runs handlers.".into(),
+                "To send webhooks to a customer:".into(),
+                "  switchboard endpoint add https://THEIR-HOST/hooks --event 'order.*'".into(),
+                String::new(),
+                "Then `switchboard serve` receives, `switchboard work` runs handlers and sends, and".into(),
+                "`switchboard admin` serves the console and the API.".into(),
             ]
         })
     }
