@@ -1,7 +1,7 @@
 //! The OpenAPI document: what the handlers say of themselves, and what is true of them all.
 
 use serde_json::{Value, json};
-use switchboard_operations::Period;
+use switchboard_operations::{Paging, Period};
 use utoipa::OpenApi;
 
 use super::TENANT_PREFIX;
@@ -43,9 +43,11 @@ pub(super) fn finish(
     public_url: Option<&PublicUrl>,
 ) -> String {
     let mut document = json!(described);
+    let components = document["components"].clone();
     for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {
         for (_, operation) in item.as_object_mut().into_iter().flatten() {
             complete(path, operation);
+            allow_no_body(operation, &components);
         }
     }
     let components = &mut document["components"];
@@ -94,8 +96,24 @@ fn complete(path: &str, operation: &mut Value) {
         // A generated client cannot have two arguments of one name.
         parameters.retain(|parameter| parameter["name"] != "id" || parameter["in"] == "path");
     }
-    parameters.iter_mut().for_each(|parameter| forbid_null(&mut parameter["schema"]));
+    for parameter in &mut parameters {
+        forbid_null(&mut parameter["schema"]);
+        if parameter["name"] == "limit" {
+            parameter["schema"]["minimum"] = 1.into();
+            parameter["schema"]["maximum"] = Paging::MAX_LIMIT.into();
+        }
+    }
     operation["parameters"] = parameters.into();
+}
+
+/// No body is read as an empty object, so one that has no required field can be left out.
+fn allow_no_body(operation: &mut Value, components: &Value) {
+    let Some(body) = operation.get_mut("requestBody") else { return };
+    let reference = body["content"]["application/json"]["schema"]["$ref"].as_str();
+    let schema = reference.and_then(|name| components.pointer(name.strip_prefix("#/components")?));
+    if schema.is_some_and(|schema| schema["type"] == "object" && schema["required"].is_null()) {
+        body["required"] = false.into();
+    }
 }
 
 /// An `Option` is described as something that can be null. A parameter or a filter's field can only

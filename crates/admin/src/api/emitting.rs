@@ -14,8 +14,9 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::access::{self, Allowed, Look};
-use super::input::{FromQuery, Nothing, Object, Upload, parse_json};
+use super::input::{FromQuery, Nothing, Upload, parse_json};
 use super::problem::Problem;
+use super::strict::Object;
 use super::{Result, Routes};
 use crate::{Admin, Load};
 

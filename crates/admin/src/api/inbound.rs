@@ -41,7 +41,7 @@ struct InboundEvent {
     /// What it happened to.
     subject: Option<String>,
     /// When it happened, in RFC 3339 or as a Unix time.
-    occurred_at: Option<String>,
+    occurred_at: Option<Value>,
 }
 
 /// One event, or an array of them.

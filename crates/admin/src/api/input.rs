@@ -1,21 +1,20 @@
 //! Reading what a request says. Whatever is not understood is refused, and named.
 
 use std::fmt;
-use std::marker::PhantomData;
 
 use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use futures_util::StreamExt;
-use serde::de::value::MapAccessDeserializer;
-use serde::de::{DeserializeOwned, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use switchboard_operations::{Error, Filter, Paging};
 
 use super::Result;
 use super::access::path_parameter;
 use super::problem::Problem;
+use super::strict::Object;
 use crate::body::BODY_TIME;
 use crate::{Admin, Load, Place};
 
@@ -158,28 +157,4 @@ fn misread(error: &serde_path_to_error::Error<impl fmt::Display>, whole: &str) -
         ["missing field `", "duplicate field `"].iter().find_map(|start| why.strip_prefix(start));
     path.extend(named.and_then(|rest| rest.split('`').next()).map(String::from));
     Problem::invalid(&if path.is_empty() { whole.into() } else { path.join(".") }, why)
-}
-
-/// A struct that must be given as an object. Serde would take an array too, and `[]` for a filter
-/// would then match everything.
-pub(super) struct Object<T>(pub(super) T);
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct OnlyMaps<T>(PhantomData<T>);
-
-        impl<'de, T: Deserialize<'de>> Visitor<'de> for OnlyMaps<T> {
-            type Value = T;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("an object")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
-                T::deserialize(MapAccessDeserializer::new(map))
-            }
-        }
-
-        deserializer.deserialize_map(OnlyMaps(PhantomData)).map(Self)
-    }
 }

@@ -1,9 +1,7 @@
 //! Finding messages, and acting on them.
 
 use axum::Json;
-use serde::de::Error as _;
-use serde::{Deserialize, Deserializer};
-use serde_json::{Map, Value};
+use serde::Deserialize;
 use switchboard_operations::{
     Changed, Erased, Filter, Listed, Message, Page, Paging, Replayed, Run,
 };
@@ -12,6 +10,7 @@ use utoipa_axum::routes;
 
 use super::access::{Allowed, Change, Look};
 use super::input::{Fields, Id, Listing};
+use super::strict::without_nulls;
 use super::{Result, Routes};
 use crate::Load;
 
@@ -28,7 +27,7 @@ pub(super) fn routes() -> Routes {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Action {
-    #[serde(deserialize_with = "filter_without_nulls")]
+    #[serde(deserialize_with = "without_nulls")]
     filter: Filter,
     /// Only counts what would be changed.
     #[serde(default)]
@@ -115,14 +114,4 @@ async fn erase_messages(
     let erase =
         async move { operations.erase(&scope, &action.filter, Run::new(action.dry_run)).await };
     Ok(Json(admin.to_the_end(Load::Action, erase).await?))
-}
-
-/// A null most likely comes from a variable that was not set. Were it passed over, the action would
-/// touch more than was meant.
-fn filter_without_nulls<'de, D: Deserializer<'de>>(value: D) -> Result<Filter, D::Error> {
-    let fields = Map::<String, Value>::deserialize(value)?;
-    if let Some((name, _)) = fields.iter().find(|(_, value)| value.is_null()) {
-        return Err(D::Error::custom(format!("{name}: cannot be null; leave it out to match any")));
-    }
-    serde_path_to_error::deserialize(Value::Object(fields)).map_err(D::Error::custom)
 }

@@ -10,6 +10,7 @@ mod lifecycle;
 mod messages;
 mod overview;
 mod problem;
+mod strict;
 
 use std::sync::{Arc, OnceLock};
 

@@ -27,7 +27,7 @@ pub(super) struct Problem {
     status: u16,
     /// A sentence that names the cause.
     detail: String,
-    /// The field or parameter that is at fault, such as `filter.since` or `[3].type`.
+    /// The field or parameter that is at fault, such as `limit`, `filter.state` or `[3].type`.
     #[serde(skip_serializing_if = "Option::is_none")]
     field: Option<String>,
     /// A value for that field which would have worked.
