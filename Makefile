@@ -2,10 +2,12 @@
 .PHONY: run build test dist bench soak fuzz
 
 ADDR ?= 127.0.0.1:8080
+# Left empty, it is 127.0.0.1:8081, or any free port if that one is taken.
+ADMIN_ADDR ?=
 
-# Builds, initialises, and runs the receiver and the worker.
+# Builds, initialises, and runs the receiver, the worker and the admin server.
 run: build
-	@scripts/run "$(ADDR)"
+	@scripts/run "$(ADDR)" "$(ADMIN_ADDR)"
 
 # Leaves dist/switchboard and dist/switchboard.wasm.
 build:

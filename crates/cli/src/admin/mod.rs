@@ -14,13 +14,16 @@ use crate::daemon::{self, Signals, listen};
 use crate::output::{self, Output};
 use crate::place::Place;
 
+/// The variable that stands in for `--public-url`.
+pub const URL_VARIABLE: &str = "SWITCHBOARD_ADMIN_URL";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Where to listen, unless systemd passes a socket
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8081")]
     addr: String,
     /// Where people reach it through a proxy, such as https://ops.example.com/switchboard
-    #[arg(long, value_name = "URL", env = "SWITCHBOARD_ADMIN_URL")]
+    #[arg(long, value_name = "URL", env = URL_VARIABLE)]
     public_url: Option<PublicUrl>,
     /// Print a link that signs in to the console once, as an admin or with this token, and exit
     #[arg(long, value_name = "TOKEN_NAME")]
@@ -61,11 +64,6 @@ impl Args {
         };
         let operations = place.operations().await?;
         let (ledger, address) = (operations.ledger().clone(), listener.local_addr()?);
-        if operations.tokens().await?.is_empty() {
-            tracing::warn!(
-                "there is no token yet: run `switchboard token add`, or `switchboard admin --link`"
-            );
-        }
         if !address.ip().is_loopback() && !self.public_url.as_ref().is_some_and(PublicUrl::is_https)
         {
             tracing::warn!("tokens cross the network unencrypted, unless a proxy adds TLS");

@@ -1,5 +1,6 @@
 //! `doctor`: every finding names its fix, and nothing is changed.
 
+mod admin;
 mod receiver;
 mod worker;
 

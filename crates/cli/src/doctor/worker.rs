@@ -59,6 +59,7 @@ impl Doctor {
                 self.require("key", operations.check_key().await, "");
                 let looked = self.contents(&operations).await;
                 self.require("ledger", looked, "");
+                self.admin(&operations).await;
             }
             Err(error) => _ = self.require("settings", Err::<(), _>(error), ""),
         }
