@@ -1,5 +1,6 @@
 //! The benchmarks. `make bench` installs the peers and runs this in a network namespace.
 
+mod api;
 mod commands;
 mod peers;
 mod receiver;
@@ -43,6 +44,8 @@ enum Suite {
     Worker,
     /// The same on PostgreSQL
     Postgres,
+    /// Emitting over HTTP on both databases, beside qhook
+    Emitting,
     /// Commands on an empty and a large ledger, on both databases
     Commands,
 }
@@ -78,6 +81,7 @@ fn main() -> std::io::Result<()> {
             Suite::Footprint => receiver::footprint(&bench),
             Suite::Worker => worker::deliveries(&bench, false),
             Suite::Postgres => worker::deliveries(&bench, true),
+            Suite::Emitting => api::emitting(&bench),
             Suite::Commands => commands::commands(&bench),
         }
         bench.sites.take();
