@@ -1,0 +1,283 @@
+//! Every route of the OpenAPI document, with every kind of token. A route that this does not know
+//! fails it.
+
+use serde_json::{Value, json};
+use switchboard_host_tests::rig::Site;
+use switchboard_host_tests::wire::Reply;
+
+use crate::support::{Client, Running, column, event, expect, on_both_databases};
+
+on_both_databases!(
+    every_route_takes_only_the_tokens_that_it_should,
+    nothing_of_another_tenant_exists
+);
+
+const TENANT: &str = "/v1/tenants/{tenant}";
+
+struct Route {
+    method: &'static str,
+    path: String,
+}
+
+/// One owner's endpoint and delivered message.
+struct Things {
+    endpoint: Value,
+    message: Value,
+}
+
+impl Route {
+    /// With each removal after the routes that need what it removes.
+    fn all(running: &Running) -> Vec<Self> {
+        let document = running.holding("").get("/openapi.json");
+        let mut routes = Vec::new();
+        for (path, item) in document["paths"].as_object().unwrap() {
+            for method in item.as_object().unwrap().keys() {
+                routes.push(Self { method: method.to_uppercase().leak(), path: path.clone() });
+            }
+        }
+        routes.sort_by_key(|route| (route.method == "DELETE", route.path.ends_with("/disable")));
+        assert!(routes.len() >= 46, "{}", routes.len());
+        routes
+    }
+
+    fn is_for_a_tenant(&self) -> bool {
+        self.path.starts_with(TENANT)
+    }
+
+    fn name(&self) -> String {
+        format!("{} {}", self.method, self.path.replace(TENANT, "/v1"))
+    }
+
+    /// The roles that may use it; `None` if it needs no token.
+    fn roles(&self) -> Option<&'static [&'static str]> {
+        Some(match self.name().as_str() {
+            "GET /healthz" | "GET /openapi.json" => return None,
+            "GET /v1/messages"
+            | "GET /v1/messages/{id}"
+            | "GET /v1/endpoints"
+            | "GET /v1/endpoints/{id}"
+            | "GET /v1/endpoints/{id}/deliveries"
+            | "GET /v1/event-types"
+            | "GET /v1/stats"
+            | "GET /v1/lifecycle" => &["admin", "read", "app"],
+            "GET /v1/status" | "GET /v1/sources" | "GET /v1/handlers" => &["admin", "read"],
+            "POST /v1/events"
+            | "POST /v1/messages/replay"
+            | "POST /v1/messages/cancel"
+            | "POST /v1/messages/erase"
+            | "POST /v1/endpoints"
+            | "PATCH /v1/endpoints/{id}"
+            | "DELETE /v1/endpoints/{id}"
+            | "GET /v1/endpoints/{id}/secret"
+            | "POST /v1/endpoints/{id}/enable"
+            | "POST /v1/endpoints/{id}/disable"
+            | "POST /v1/endpoints/{id}/rotate"
+            | "POST /v1/endpoints/{id}/test"
+            | "POST /v1/endpoints/{id}/recover" => &["admin", "app"],
+            "POST /v1/sources/{name}/events" => &["admin"],
+            other => panic!("say here who may use {other}"),
+        })
+    }
+
+    /// Whether its request names an endpoint or a message.
+    fn names_a_thing(&self) -> bool {
+        self.path.contains("{id}") || self.path.contains("/messages/")
+    }
+
+    /// Sends a request about `things` that would succeed for their owner.
+    fn send(&self, client: &Client, tenant: &str, things: &Things, query: &str) -> Reply {
+        let id = if self.path.contains("/messages/") { &things.message } else { &things.endpoint };
+        let path = self.path.replace("{tenant}", tenant).replace("{name}", "shop");
+        let path = path.replace("{id}", &id["id"].to_string()) + query;
+        let body = match self.name().as_str() {
+            "POST /v1/events" => event("walked"),
+            "POST /v1/endpoints" => json!({ "url": things.endpoint["url"], "events": ["none"] }),
+            "POST /v1/endpoints/{id}/recover" => json!({ "since": "1h" }),
+            "POST /v1/sources/{name}/events" => inbound("walked"),
+            "POST /v1/messages/replay" => {
+                json!({ "filter": { "id": id["id"], "state": "processed" }, "dry_run": true })
+            }
+            "POST /v1/messages/cancel" | "POST /v1/messages/erase" => {
+                json!({ "filter": { "id": id["id"] }, "dry_run": true })
+            }
+            _ => json!({}),
+        };
+        let body = if self.method == "GET" { String::new() } else { body.to_string() };
+        // A stream has no length, so only its head is read.
+        client.send(self.method, &path, &body)
+    }
+}
+
+fn inbound(id: &str) -> Value {
+    json!({ "event_id": id, "event_type": "inbound-thing", "payload": {} })
+}
+
+/// `owner` is in the endpoint's URL, the message's type and its payload.
+fn things_of(running: &Running, admin: &Client, base: &str, owner: &str) -> Things {
+    let endpoint = admin.endpoint(base, &running.sink.url(&format!("/{owner}")));
+    let emitted = admin.post(202, &format!("{base}/events"), event(&format!("{owner}.thing")));
+    running.work_once();
+    let message = admin.get(&format!("{base}/messages/{}", emitted["event_id"].as_str().unwrap()));
+    Things { endpoint, message }
+}
+
+fn every_route_takes_only_the_tokens_that_it_should(site: Site) {
+    let mut running = Running::start(site);
+    let (routes, admin) = (Route::all(&running), running.token("owner", "admin"));
+    let removed = running.token("removed", "admin");
+    removed.post(202, "/v1/events", event("remembered"));
+    running.site.run(&["token", "remove", "removed"], "");
+    let link = running.site.json(&["admin", "--link"], "").remove(0);
+    let link_code = link["link"].as_str().unwrap().rsplit(['=', '/', '#']).next().unwrap();
+    let unknown = format!("sbt_{}", "A".repeat(43));
+    let strangers =
+        ["", "nonsense", &unknown, link_code, &removed.token].map(|one| running.holding(one));
+
+    let things = things_of(&running, &admin, "/v1/tenants/acme", "acme");
+    for route in routes.iter().filter(|route| route.roles().is_some()) {
+        for stranger in &strangers {
+            for query in ["", "?nonsense=1"] {
+                let reply = route.send(stranger, "acme", &things, query);
+                assert_eq!(
+                    (reply.status, reply.header("www-authenticate")),
+                    (401, "Bearer"),
+                    "{}",
+                    route.name()
+                );
+            }
+        }
+        let refusal = expect(400, &route.send(&admin, "acme", &things, "?nonsense=1"));
+        assert_eq!(refusal["field"], "nonsense", "{}", route.name());
+    }
+
+    let mut secrets = vec![admin.token.clone(), removed.token, link_code.into()];
+    let kinds = ["admin", "read", "app", "app --tenant acme", "app --tenant globex"];
+    for (number, kind) in kinds.into_iter().enumerate() {
+        let client = running.token(&format!("token-{number}"), kind);
+        for under_tenant in [false, true] {
+            let things = things_of(&running, &admin, "/v1/tenants/acme", "acme");
+            for route in routes.iter().filter(|route| route.is_for_a_tenant() == under_tenant) {
+                let role = if under_tenant && kind == "app --tenant acme" { "app" } else { kind };
+                let reply = route.send(&client, "acme", &things, "");
+                let what = format!("{kind}: {} {}: {}", route.method, route.path, reply.body);
+                match route.roles().is_none_or(|roles| roles.contains(&role)) {
+                    true => assert!(matches!(reply.status, 200..=202), "{what}"),
+                    false => assert_eq!(reply.status, 403, "{what}"),
+                }
+                assert!(
+                    kind != "read" || route.roles().is_none() || !reply.body.contains("whsec_"),
+                    "{what}"
+                );
+            }
+            secrets.push(things.endpoint["secret"].as_str().unwrap().into());
+        }
+        secrets.push(client.token);
+    }
+
+    assert!(running.server.process.stop().success());
+    let shown = running.server.process.log() + &running.site.run(&["token", "list", "--json"], "");
+    let stored = std::fs::read(running.site.path("switchboard.db")).unwrap_or_default();
+    let kept = shown + &String::from_utf8_lossy(&stored);
+    assert!(secrets.iter().all(|secret| !kept.contains(secret)));
+}
+
+fn nothing_of_another_tenant_exists(site: Site) {
+    let running = Running::start(site);
+    let admin = running.token("admin", "admin");
+    let theirs = things_of(&running, &admin, "/v1/tenants/globex", "hidden");
+    let nobodys = things_of(&running, &admin, "/v1", "hidden-too");
+    things_of(&running, &admin, "/v1/tenants/globex", "hidden-again");
+    things_of(&running, &admin, "/v1/tenants/acme", "acme");
+    admin.post(202, "/v1/sources/shop/events", inbound("hidden-inbound"));
+    let inbound = Things {
+        message: admin.get("/v1/messages/hidden-inbound"),
+        endpoint: theirs.endpoint.clone(),
+    };
+    let state = || {
+        let secret = admin.get(&format!("/v1/endpoints/{}/secret", theirs.endpoint["id"]));
+        [admin.get("/v1/messages?search=hidden"), admin.get("/v1/tenants/globex/endpoints"), secret]
+    };
+    let (before, sent) = (state(), running.sink.count());
+
+    let routes = Route::all(&running);
+    let base = "/v1/tenants/acme";
+    for client in [&admin, &running.token("acme", "app --tenant acme")] {
+        for route in routes.iter().filter(|route| route.is_for_a_tenant()) {
+            for things in [&theirs, &nobodys, &inbound] {
+                if route.names_a_thing() {
+                    expect(404, &route.send(client, "acme", things, ""));
+                } else if route.method == "GET" {
+                    let listed = expect(200, &route.send(client, "acme", things, ""));
+                    assert!(!listed.to_string().contains("hidden"), "{listed}");
+                }
+            }
+        }
+        let (event_id, endpoint) =
+            (theirs.message["event_id"].as_str().unwrap(), &theirs.endpoint["id"]);
+        expect(404, &client.send("GET", &format!("{base}/messages/{event_id}"), ""));
+        let filters = [
+            ("tenant", "globex"),
+            ("source", "shop"),
+            ("event", event_id),
+            ("endpoint", &endpoint.to_string()),
+            ("handler", "books"),
+            ("type", "hidden*"),
+            ("search", "hidden"),
+            ("where", "/of=hidden*"),
+        ];
+        for (name, value) in filters {
+            assert_eq!(client.get(&format!("{base}/messages?{name}={value}"))["data"], json!([]));
+            for (action, state) in
+                [("replay", "processed"), ("cancel", "pending"), ("erase", "processed")]
+            {
+                let body = json!({ "filter": { name: value, "state": state } }).to_string();
+                let reply = client.send("POST", &format!("{base}/messages/{action}"), &body);
+                assert!(
+                    reply.status == 404 || expect(200, &reply)["count"] == 0,
+                    "{action} {body}"
+                );
+            }
+        }
+        assert_eq!(client.get(&format!("{base}/endpoints?tenant=globex"))["data"], json!([]));
+        for list in ["messages", "endpoints"] {
+            let cursor = admin.get(&format!("/v1/tenants/globex/{list}?limit=1"))["next"].clone();
+            let page = client.get(&format!("{base}/{list}?cursor={}", cursor.as_str().unwrap()));
+            assert!(column(&page, "tenant").iter().all(|tenant| tenant == "acme"), "{page}");
+        }
+    }
+    let erased = admin.post(200, &format!("{base}/messages/erase"), json!({ "filter": {} }));
+    assert_eq!(erased, json!({ "count": 1, "endpoints": 1 }));
+    assert_eq!((state(), running.sink.count()), (before, sent));
+}
+
+#[test]
+fn an_app_token_sees_nothing_inbound() {
+    let running = Running::start(Site::sqlite());
+    let (admin, app) = (running.token("admin", "admin"), running.token("app", "app"));
+    admin.post(202, "/v1/sources/shop/events", inbound("first"));
+    let ours = things_of(&running, &admin, "/v1/tenants/acme", "acme");
+    let inbound = Things { message: admin.get("/v1/messages/first"), endpoint: ours.endpoint };
+    for route in Route::all(&running).iter().filter(|route| route.path.starts_with("/v1/messages/"))
+    {
+        expect(404, &route.send(&app, "", &inbound, ""));
+    }
+    assert_eq!(column(&app.get("/v1/messages"), "source"), ["outbox"]);
+    assert_eq!(app.get("/v1/messages?source=shop")["data"], json!([]));
+    assert_eq!(app.get("/v1/stats")["total"]["received"], 1);
+    let everything = json!({ "filter": { "since": "1d" }, "dry_run": true });
+    assert_eq!(app.post(200, "/v1/messages/erase", everything)["count"], 1);
+    let (_, first) = app.follow(&app.request("GET", "/v1/lifecycle", "")).next().unwrap();
+    assert_eq!((&first["kind"], &first["source"]), (&json!("emitted"), &json!("outbox")));
+}
+
+#[test]
+fn the_receiver_serves_none_of_it() {
+    let running = Running::start(Site::sqlite());
+    let admin = running.token("admin", "admin");
+    let things = things_of(&running, &admin, "/v1/tenants/acme", "acme");
+    let receiver = running.site.serve(&[]);
+    let client = Client { peer: receiver.peer.clone(), ..admin };
+    for route in Route::all(&running).iter().filter(|route| route.path != "/healthz") {
+        assert_eq!(route.send(&client, "acme", &things, "").status, 404, "{}", route.name());
+    }
+}
