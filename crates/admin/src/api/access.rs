@@ -2,14 +2,14 @@
 
 use std::marker::PhantomData;
 
-use axum::extract::{FromRequestParts, RawPathParams};
+use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use switchboard_operations::{self as operations, Caller, Operations, Permission, Scope};
 
 use super::Result;
-use super::input::{FromQuery, Nothing};
+use super::input::{FromQuery, Nothing, path_parameter};
 use super::problem::{Problem, log_outage};
 use crate::Admin;
 
@@ -82,11 +82,4 @@ pub(super) async fn scope(caller: &Caller, needs: Permission, parts: &mut Parts)
         Scope::tenant("", tenant)?;
     }
     Ok(caller.scope(needs, tenant.as_deref())?)
-}
-
-/// A `{name}` of the route, if it has one.
-pub(super) async fn path_parameter(parts: &mut Parts, name: &str) -> Result<Option<String>> {
-    let parameters = RawPathParams::from_request_parts(parts, &()).await;
-    let parameters = parameters.map_err(|_| Problem::invalid("path", "is not UTF-8"))?;
-    Ok(parameters.iter().find(|(key, _)| *key == name).map(|(_, value)| value.into()))
 }

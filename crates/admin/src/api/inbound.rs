@@ -13,8 +13,8 @@ use switchboard_operations::Error;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::access::{Allowed, Ingest, path_parameter};
-use super::input::{Upload, parse_json};
+use super::access::{Allowed, Ingest};
+use super::input::{Upload, parse_json, path_parameter};
 use super::problem::Problem;
 use super::{Result, Routes};
 use crate::Load;

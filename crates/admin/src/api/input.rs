@@ -3,7 +3,7 @@
 use std::fmt;
 
 use axum::body::{Body, HttpBody};
-use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::extract::{FromRequest, FromRequestParts, RawPathParams, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use futures_util::StreamExt;
@@ -12,7 +12,6 @@ use serde::de::DeserializeOwned;
 use switchboard_operations::{Error, Filter, Paging};
 
 use super::Result;
-use super::access::path_parameter;
 use super::problem::Problem;
 use super::strict::Object;
 use crate::body::BODY_TIME;
@@ -58,6 +57,13 @@ impl<T: DeserializeOwned> FromQuery for Listing<T> {
             paging: Paging::from_query(&paging.join("&"))?,
         })
     }
+}
+
+/// A `{name}` of the route, if it has one.
+pub(super) async fn path_parameter(parts: &mut Parts, name: &str) -> Result<Option<String>> {
+    let parameters = RawPathParams::from_request_parts(parts, &()).await;
+    let parameters = parameters.map_err(|_| Problem::invalid("path", "is not UTF-8"))?;
+    Ok(parameters.iter().find(|(key, _)| *key == name).map(|(_, value)| value.into()))
 }
 
 /// The `{id}` of a route.
