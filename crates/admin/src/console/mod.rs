@@ -1,12 +1,51 @@
-//! The console, at `/`.
+//! The console, at `/`: pages of plain links and forms over [`switchboard_operations`].
+//!
+//! Every address in a page or a redirect is relative to the console's root, so it works under any
+//! path prefix. Every view is a GET, and every change is a POST to the page that explained it.
+
+mod actions;
+mod assets;
+mod endpoints;
+mod guard;
+mod layout;
+mod link;
+mod message;
+mod messages;
+mod notice;
+mod overview;
+mod parts;
+mod problem;
+mod setup;
+mod sign_in;
+mod visit;
+mod words;
 
 use axum::Router;
+use axum::middleware::from_fn_with_state;
+use axum::routing::{get, post};
 
 use crate::Admin;
 
 /// The console's routes.
 pub(crate) fn router(admin: Admin) -> Router {
-    Router::new().with_state(admin)
+    let signed_in = Router::new()
+        .route("/", get(overview::page))
+        .route("/messages", get(messages::page))
+        .route("/messages/{id}", get(message::page))
+        .route("/messages/{id}/payload", get(message::payload))
+        .route("/messages/{id}/download", get(message::download))
+        .route("/actions/{action}", get(actions::ask).post(actions::run))
+        .merge(endpoints::router())
+        .route("/sources", get(setup::page))
+        .fallback(problem::no_such_page)
+        .layer(from_fn_with_state(admin.clone(), visit::require_session));
+
+    signed_in
+        .route("/sign-in", get(sign_in::page).post(sign_in::submit))
+        .route("/sign-out", post(sign_in::sign_out))
+        .merge(assets::router())
+        .layer(from_fn_with_state(admin.clone(), guard::protect))
+        .with_state(admin)
 }
 
 /// The path, from the console's root, of the link that signs in with this one-time code.

@@ -1,0 +1,307 @@
+// What the console does beyond links and forms: local times, live updates, copying and shortcuts.
+// Every page works without it.
+
+const RETRY_MS = 5000;
+/** A page holds still for this long after the pointer moves, so that nothing slips from under it. */
+const STILL_MS = 1500;
+
+/**
+ * @param {string} selector
+ * @param {ParentNode} [within]
+ * @returns {HTMLElement[]}
+ */
+function all(selector, within = document) {
+  return [.../** @type {NodeListOf<HTMLElement>} */ (within.querySelectorAll(selector))];
+}
+
+/**
+ * @param {Event} event
+ * @param {string} selector
+ * @returns {HTMLElement | null}
+ */
+function closest(event, selector) {
+  return event.target instanceof Element ? event.target.closest(selector) : null;
+}
+
+/** @param {string} text Read out by screen readers. */
+function announce(text) {
+  for (const region of all("#announcer")) region.textContent = text;
+}
+
+// Times
+
+const NEARLY_A_YEAR_MS = 330 * 24 * 3600 * 1000;
+/** @type {Record<string, Intl.DateTimeFormatOptions>} */
+const TIME_FORMATS = {
+  full: { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit" },
+  clock: { hour: "2-digit", minute: "2-digit" },
+  day: { weekday: "short", hour: "2-digit", minute: "2-digit" },
+};
+
+/** @param {ParentNode} within */
+function showTimes(within) {
+  const isUtc = localStorage.getItem("switchboard-utc") !== null;
+  const timeZone = isUtc ? "UTC" : new Intl.DateTimeFormat().resolvedOptions().timeZone;
+  for (const [name, parts] of Object.entries(TIME_FORMATS)) {
+    /** @type {Intl.DateTimeFormatOptions} */
+    const options = { ...parts, timeZone, hourCycle: "h23" };
+    const recent = new Intl.DateTimeFormat("en", options);
+    const longAgo = new Intl.DateTimeFormat("en", { dateStyle: "medium", timeZone });
+    for (const time of all(`[data-time="${name}"]`, within)) {
+      const date = new Date(time.getAttribute("datetime") ?? "");
+      const needsYear = Math.abs(Date.now() - date.getTime()) > NEARLY_A_YEAR_MS;
+      time.textContent = (needsYear ? longAgo : recent).format(date);
+    }
+  }
+  for (const label of all("#zone")) label.textContent = timeZone;
+  for (const button of all("#toggle-zone")) {
+    button.textContent = isUtc ? "Use local time" : "Use UTC";
+    button.hidden = !isUtc && timeZone === "UTC";
+  }
+}
+
+function toggleZone() {
+  if (localStorage.getItem("switchboard-utc") === null) localStorage.setItem("switchboard-utc", "");
+  else localStorage.removeItem("switchboard-utc");
+  showTimes(document);
+}
+
+/** @param {ParentNode} within */
+function enhance(within) {
+  showTimes(within);
+  for (const element of all("[data-needs-script]", within)) element.hidden = false;
+  // Browsers offer the clipboard only over HTTPS and on loopback.
+  for (const button of all("[data-copy], [data-copy-from]", within)) {
+    button.hidden = !window.isSecureContext;
+  }
+}
+
+// Live updates. The page is fetched again, and each element marked data-live is replaced. The server
+// says how long to wait, by what the page cost it.
+
+/** @type {Map<string, string>} Each live region as the server last sent it. */
+const sent = new Map(all("[data-live]").map((region) => [region.id, region.innerHTML]));
+let timer = 0;
+let isPaused = false;
+let isFetching = false;
+let pointerMovedAt = -STILL_MS;
+
+/** @param {string | number | undefined} delay In milliseconds; never if it is undefined. */
+function schedule(delay) {
+  clearTimeout(timer);
+  if (delay !== undefined) timer = setTimeout(refresh, Number(delay));
+}
+
+function isLoading() {
+  return all("[data-loading]").length > 0;
+}
+
+/** Whether the person is in the middle of something that an update would disturb. */
+function isBusy() {
+  const hasSelection = all("[data-live] :checked").length > 0 || !getSelection()?.isCollapsed;
+  return hasSelection || performance.now() - pointerMovedAt < STILL_MS;
+}
+
+async function refresh() {
+  if (isFetching) return;
+  if (!isLoading()) {
+    if (isPaused || document.hidden) return;
+    if (isBusy()) return schedule(STILL_MS / 3);
+  }
+  isFetching = true;
+  try {
+    const url = new URL(location.href);
+    url.searchParams.set("wait", "1");
+    const response = await fetch(url);
+    // The session has ended, or what the page is about has gone. The whole page says which.
+    if (response.status >= 400 && response.status < 500) return location.replace(url);
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    if (!response.ok) return showTrouble(page.querySelector("#problem")?.textContent);
+    for (const region of all("[data-live]")) update(region, page.getElementById(region.id));
+    for (const notice of all("#trouble")) notice.hidden = true;
+    document.body.dataset.refresh = page.body.dataset.refresh ?? "";
+    for (const button of all("#toggle-live")) button.hidden = !page.body.dataset.refresh;
+    schedule(page.body.dataset.refresh);
+  } catch {
+    showTrouble(undefined);
+  } finally {
+    isFetching = false;
+  }
+}
+
+/** @param {string | null | undefined} why */
+function showTrouble(why) {
+  for (const notice of all("#trouble")) {
+    notice.hidden = false;
+    notice.textContent = `This page is not updating. ${why ?? "The server does not answer."} Trying again.`;
+  }
+  schedule(RETRY_MS);
+}
+
+/**
+ * Replaces a region's content, and keeps what is unfolded, ticked and focused.
+ * @param {HTMLElement} region
+ * @param {HTMLElement | null} fresh
+ */
+function update(region, fresh) {
+  if (!fresh || sent.get(region.id) === fresh.innerHTML) return;
+  sent.set(region.id, fresh.innerHTML);
+  const hadRows = all("tr[id]", region).length > 0;
+  for (const element of all("[id]", fresh)) {
+    const old = document.getElementById(element.id);
+    if (!old && hadRows && element.matches("tr")) element.classList.add("fresh");
+    if (old instanceof HTMLDetailsElement) element.toggleAttribute("open", old.open);
+    if (old instanceof HTMLInputElement) element.toggleAttribute("checked", old.checked);
+  }
+  const focused = document.activeElement;
+  const restoreFocus = focused && region.contains(focused) ? focusKeeper(focused, region) : null;
+  region.replaceChildren(...fresh.childNodes);
+  enhance(region);
+  restoreFocus?.();
+}
+
+/**
+ * @param {Element} focused
+ * @param {HTMLElement} region
+ * @returns {() => void} Focuses whatever has taken its place.
+ */
+function focusKeeper(focused, region) {
+  const holder = focused.closest("[id]") ?? region;
+  const position = [...holder.querySelectorAll(focused.tagName)].indexOf(focused);
+  return () => {
+    const again = document.getElementById(holder.id);
+    (again && (all(focused.tagName, again)[position] ?? again))?.focus({ preventScroll: true });
+  };
+}
+
+/** @param {HTMLElement} button */
+function togglePause(button) {
+  isPaused = !isPaused;
+  button.firstElementChild?.classList.toggle("good", !isPaused);
+  button.firstElementChild?.classList.toggle("plain", isPaused);
+  button.lastChild?.replaceWith(isPaused ? "Paused" : "Live");
+  pointerMovedAt = -STILL_MS;
+  schedule(isPaused ? undefined : 0);
+}
+
+// Copying and selecting
+
+/** @param {HTMLElement} button */
+async function copy(button) {
+  button.dataset.label ??= button.textContent ?? "";
+  try {
+    let text = button.dataset.copy ?? "";
+    if (button.dataset.copyFrom) {
+      const response = await fetch(button.dataset.copyFrom);
+      if (!response.ok) throw new Error(response.statusText);
+      text = await response.text();
+    }
+    await navigator.clipboard.writeText(text);
+    button.textContent = "Copied";
+  } catch {
+    button.textContent = "Could not copy";
+  }
+  announce(button.textContent);
+  setTimeout(() => button.replaceChildren(button.dataset.label ?? ""), 2000);
+}
+
+/** @param {HTMLElement} button */
+function toggleFolds(button) {
+  const unfold = button.textContent === "Unfold all";
+  for (const fold of all(".json details details")) fold.toggleAttribute("open", unfold);
+  button.textContent = unfold ? "Fold all" : "Unfold all";
+}
+
+/** @param {EventTarget | null} changed */
+function countSelection(changed) {
+  const boxes = /** @type {HTMLInputElement[]} */ (all("[type=checkbox][name=id]"));
+  if (changed instanceof HTMLInputElement && changed.id === "select-all") {
+    for (const box of boxes) box.checked = changed.checked;
+  }
+  const count = boxes.filter((box) => box.checked).length;
+  for (const label of all("#selected")) label.textContent = `${count} selected`;
+}
+
+// Events
+
+/** @type {Record<string, (button: HTMLElement) => unknown>} */
+const BUTTONS = {
+  "#toggle-zone": toggleZone,
+  "#toggle-live": togglePause,
+  "#toggle-folds": toggleFolds,
+  "[data-copy], [data-copy-from]": copy,
+};
+
+document.addEventListener("click", (event) => {
+  for (const [selector, press] of Object.entries(BUTTONS)) {
+    const button = closest(event, selector);
+    if (button) press(button);
+  }
+  if (!closest(event, "a, button, .check") && getSelection()?.isCollapsed) {
+    const link = closest(event, "tr[data-opens]")?.querySelector("a.name");
+    if (link instanceof HTMLElement) link.click();
+  }
+});
+
+document.addEventListener("change", (event) => countSelection(event.target));
+
+// A second press of a button must not do its work twice.
+document.addEventListener("submit", (event) => {
+  const form = closest(event, "form[method=post]");
+  if (form?.ariaBusy === "true") event.preventDefault();
+  else if (form) form.ariaBusy = "true";
+});
+window.addEventListener("pageshow", () => {
+  for (const form of all("form")) form.ariaBusy = null;
+  countSelection(null);
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (closest(event, "input:not([type=checkbox]), textarea, select")) return;
+  if (event.key === "/") {
+    event.preventDefault();
+    all("[type=search]").at(-1)?.focus();
+  } else if (event.key === "j" || event.key === "k") {
+    const rows = all("tr[data-opens]");
+    const current = rows.findIndex((row) => row.contains(document.activeElement));
+    const next = rows[Math.max(0, current + (event.key === "j" ? 1 : -1))];
+    if (next) all("a.name", next)[0]?.focus();
+  }
+});
+
+document.addEventListener("pointermove", (event) => {
+  if (closest(event, "[data-live]")) pointerMovedAt = performance.now();
+});
+
+// The chart's steps are named in UTC by the server, and in the chosen zone here.
+document.addEventListener("pointerover", (event) => {
+  const step = closest(event, "[data-step]");
+  for (const readout of all("#readout")) {
+    readout.replaceChildren();
+    if (!step) continue;
+    const time = document.createElement("time");
+    time.dateTime = step.dataset.step ?? "";
+    time.dataset.time = "day";
+    readout.append(time, ` · ${step.dataset.counts}`);
+    showTimes(readout);
+  }
+});
+
+document.addEventListener("visibilitychange", () => {
+  if (document.body.dataset.refresh) schedule(0);
+});
+
+// Neither a notice of what was just done nor a wish to wait is part of the view's address.
+const address = new URL(location.href);
+const wasJustChanged = address.searchParams.has("done");
+if (wasJustChanged || address.searchParams.has("wait")) {
+  address.searchParams.delete("done");
+  address.searchParams.delete("wait");
+  history.replaceState(null, "", address);
+}
+
+enhance(document);
+if (isLoading()) schedule(0);
+else if (wasJustChanged && document.body.dataset.refresh) schedule(1000);
+else schedule(document.body.dataset.refresh);

@@ -1,0 +1,179 @@
+//! The form that adds or edits an endpoint.
+
+use axum::extract::Path;
+use axum::{Extension, Form};
+use maud::html;
+use serde::Deserialize;
+use switchboard_operations::{
+    Endpoint, EndpointChange, Error, Headers, NewEndpoint, Permission, Result,
+};
+
+use super::shared::open;
+use crate::console::layout::Width;
+use crate::console::link::Link;
+use crate::console::notice::Done;
+use crate::console::parts::{Field, question, sentence};
+use crate::console::problem::{Answer, Problem};
+use crate::console::visit::{Visit, Visiting};
+
+/// What was typed. Each field has the name that an error about it gives.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Typed {
+    url: String,
+    events: String,
+    description: String,
+    tenant: String,
+    rate: String,
+    headers: String,
+    secret: String,
+    remove_headers: bool,
+}
+
+impl Typed {
+    fn of(endpoint: &Endpoint) -> Self {
+        Self {
+            url: endpoint.url.clone(),
+            events: endpoint.events.join("\n"),
+            description: endpoint.description.clone().unwrap_or_default(),
+            rate: endpoint.rate.clone().unwrap_or_default(),
+            ..Self::default()
+        }
+    }
+
+    fn events(&self) -> Vec<String> {
+        self.events.lines().filter_map(given).collect()
+    }
+
+    fn new_endpoint(&self) -> Result<NewEndpoint> {
+        Ok(NewEndpoint {
+            url: self.url.trim().into(),
+            events: self.events(),
+            description: given(&self.description),
+            headers: Headers::from_lines(self.headers.lines())?,
+            secret: given(&self.secret),
+            rate: given(&self.rate),
+        })
+    }
+
+    /// Headers are never shown, so an empty field leaves them as they are.
+    fn change(&self) -> Result<EndpointChange> {
+        let headers = Headers::from_lines(self.headers.lines())?;
+        Ok(EndpointChange {
+            url: Some(self.url.trim().into()),
+            events: Some(self.events()),
+            description: Some(self.description.trim().into()),
+            headers: Some(headers).filter(|headers| self.remove_headers || !headers.0.is_empty()),
+            rate: Some(self.rate.clone()),
+            active: None,
+        })
+    }
+}
+
+fn given(text: &str) -> Option<String> {
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+pub(super) async fn ask_to_add(Extension(visit): Visiting) -> Answer {
+    visit.scope(Permission::Change)?;
+    form(&visit, None, &Typed::default(), None)
+}
+
+pub(super) async fn add(Extension(visit): Visiting, Form(typed): Form<Typed>) -> Answer {
+    let mut scope = visit.scope(Permission::Change)?;
+    if let Some(tenant) = given(&typed.tenant) {
+        scope = match visit.caller.scope(Permission::Change, Some(&tenant)) {
+            Ok(scope) => scope,
+            Err(why) => {
+                let error = Error::new(switchboard_operations::ErrorKind::Invalid, why);
+                return form(&visit, None, &typed, Some(error.in_field("tenant")));
+            }
+        };
+    }
+    match async { visit.operations().add_endpoint(&scope, &typed.new_endpoint()?).await }.await {
+        Ok(added) => {
+            Ok(visit.done(Done::Added.once(), &Link::endpoint(added.endpoint.id).join("secret")))
+        }
+        Err(error) => form(&visit, None, &typed, Some(error)),
+    }
+}
+
+pub(super) async fn ask_to_edit(Extension(visit): Visiting, Path(id): Path<i64>) -> Answer {
+    let (_, endpoint) = open(&visit, Permission::Change, id).await?;
+    form(&visit, Some(&endpoint), &Typed::of(&endpoint), None)
+}
+
+pub(super) async fn edit(
+    Extension(visit): Visiting,
+    Path(id): Path<i64>,
+    Form(typed): Form<Typed>,
+) -> Answer {
+    let (scope, endpoint) = open(&visit, Permission::Change, id).await?;
+    match async { visit.operations().update_endpoint(&scope, id, &typed.change()?).await }.await {
+        Ok(_) => Ok(visit.done(Done::Saved.once(), &Link::endpoint(id))),
+        Err(error) => form(&visit, Some(&endpoint), &typed, Some(error)),
+    }
+}
+
+/// With an error, it keeps what was typed and says what is wrong beside the field.
+fn form(visit: &Visit, editing: Option<&Endpoint>, typed: &Typed, error: Option<Error>) -> Answer {
+    let field = |name, label, value, example, help| Field {
+        name,
+        label,
+        value,
+        example,
+        help,
+        error: error.as_ref(),
+        ..Field::default()
+    };
+    let headers_help = match editing {
+        Some(Endpoint { has_headers: true, .. }) => {
+            "It has some, which are never shown. Leave this empty to keep them, or enter them all again"
+        }
+        _ => "One `Name: value` on each line. They are encrypted, and never shown again",
+    };
+    let body = html! {
+        @if let Some(error) = error.as_ref().filter(|error| error.field.is_none()) {
+            p.notice.bad role="alert" { (sentence(&error.message)) }
+        }
+        (Field {
+            is_required: true,
+            ..field("url", "URL", &typed.url, Some("https://example.com/webhooks"), None)
+        })
+        (Field {
+            is_required: true,
+            has_lines: true,
+            ..field("events", "Types", &typed.events, Some("order.placed\ninvoice.*"),
+                Some("One on each line. `*` stands for any run of characters"))
+        })
+        (field("description", "Description (optional)", &typed.description, None, None))
+        @if editing.is_none() {
+            (field("tenant", "Tenant (optional)", &typed.tenant, None,
+                Some("It then gets only that tenant's events. This cannot be changed later")))
+        }
+        (field("rate", "Rate limit (optional)", &typed.rate, Some("10/s"), Some("The most that each worker sends it")))
+        (Field { has_lines: true, ..field("headers", "Headers (optional)", &typed.headers, None, Some(headers_help)) })
+        @match editing {
+            Some(Endpoint { has_headers: true, .. }) => label.choice {
+                input type="checkbox" name="remove_headers" value="true" checked[typed.remove_headers];
+                "Remove its headers"
+            },
+            Some(_) => {}
+            None => (field("secret", "Secret (optional)", &typed.secret, None,
+                Some("Leave this empty to have one made, or give 24 to 64 bytes in base64"))),
+        }
+    };
+    let (title, deed, back) = match editing {
+        Some(endpoint) => {
+            (format!("Edit endpoint {}", endpoint.id), "Save", Link::endpoint(endpoint.id))
+        }
+        None => ("Add an endpoint".into(), "Add the endpoint", Link::to("endpoints")),
+    };
+    let buttons = html! { button.button.primary { (deed) } a.button href=(back) { "Go back" } };
+    let mut response =
+        visit.page(&title, Width::Narrow, question(&title, visit.here(), body, buttons));
+    if let Some(error) = error {
+        *response.status_mut() = Problem::from(error).status;
+    }
+    Ok(response)
+}

@@ -1,0 +1,135 @@
+//! The filter, as a form and as chips that each take one option away.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use maud::{Markup, html};
+use switchboard_operations::{OUTBOX, Scope, State};
+
+use crate::console::link::Link;
+use crate::console::parts::{Field, capitalised, hidden_fields, switch, time};
+use crate::console::problem::Problem;
+use crate::console::visit::Visit;
+
+const STATES: [State; 7] = [
+    State::Failed,
+    State::Pending,
+    State::Processed,
+    State::Unhandled,
+    State::Filtered,
+    State::Cancelled,
+    State::Superseded,
+];
+
+/// The options behind "More filters": each one's name, label and an example.
+const FIELDS: [(&str, &str, &str); 11] = [
+    ("type", "Type", "invoice.*"),
+    ("subject", "Subject", "acme/*"),
+    ("event", "Event id", "evt_1NQx"),
+    ("tenant", "Tenant", "acme"),
+    ("handler", "Handler", "billing"),
+    ("endpoint", "Endpoint", "3"),
+    ("error", "Error holds", "timed out"),
+    ("search", "Payload holds", "ada@example.com"),
+    ("where", "Payload value", "/ref=refs/heads/*"),
+    ("since", "Since", "90m, or 2026-03-04"),
+    ("until", "Until", "2026-03-04T05:06:07Z"),
+];
+
+const AGES: [(&str, &str); 3] = [("1h", "Last hour"), ("1d", "Last day"), ("7d", "Last week")];
+
+/// The sources that can be chosen.
+pub(super) async fn source_names(
+    visit: &Visit,
+    scope: &Scope,
+) -> Result<BTreeSet<String>, Problem> {
+    let mut names = BTreeSet::from([OUTBOX.into()]);
+    if scope.sees_inbound() {
+        let sources = visit.read(visit.operations().sources(scope)).await?;
+        names.extend(sources.into_iter().map(|source| source.name));
+    }
+    names.extend(visit.here().get("source").map(String::from));
+    Ok(names)
+}
+
+pub(super) fn form(here: &Link, sources: &BTreeSet<String>) -> Markup {
+    let here = here.without(&["cursor"]);
+    let is_shown = |name: &str, value: &str| {
+        let has_field =
+            ["q", "source"].contains(&name) || FIELDS.iter().any(|field| field.0 == name);
+        // An option that is repeated has a field for its first value only.
+        has_field && here.get(name) == Some(value)
+    };
+    let carried = here.keeping(|name, value| {
+        !is_shown(name, value) && ["state", "where", "id", "outbox"].contains(&name)
+    });
+    let states = STATES.map(|state| (capitalised(state.as_str()), state.as_str()));
+    let ages = AGES.map(|(age, label)| (label.to_owned(), age));
+    html! {
+        form.filters role="search" aria-label="Messages" action="messages" {
+            (hidden_fields(&carried))
+            .row {
+                input type="search" name="q" value=[here.get("q")] aria-label="Find a message"
+                    aria-keyshortcuts="/" autocapitalize="off" spellcheck="false"
+                    placeholder="Event id, subject, type or payload text";
+                select name="source" aria-label="Source" {
+                    option value="" { "Any source" }
+                    @for name in sources {
+                        option value=(name) selected[here.get("source") == Some(name)] { (name) }
+                    }
+                }
+                button.button.primary { "Search" }
+            }
+            .row.spread {
+                (choices(&here, "state", "All", &states))
+                (choices(&here, "since", "Any time", &ages))
+            }
+            details {
+                summary { "More filters" }
+                .card.fields {
+                    @for (name, label, example) in FIELDS {
+                        @let value = here.get(name).unwrap_or_default();
+                        (Field { name, label, value, example: Some(example), ..Field::default() })
+                    }
+                    .field.last { button.button { "Apply" } }
+                }
+            }
+            (chips(&here))
+        }
+    }
+}
+
+fn choices(here: &Link, name: &str, any: &str, values: &[(String, &str)]) -> Markup {
+    let any = (any.into(), here.without(&[name]), here.get(name).is_none());
+    let each = values.iter().map(|(label, value)| {
+        (label.clone(), here.with(name, value), here.get(name) == Some(value))
+    });
+    switch(&capitalised(name), [any].into_iter().chain(each))
+}
+
+/// One for each option that no control in sight shows.
+fn chips(here: &Link) -> Markup {
+    let is_in_sight = |name: &str, value: &str| match name {
+        "since" => AGES.iter().any(|(age, _)| *age == value),
+        "state" => STATES.iter().any(|state| state.as_str() == value),
+        name => ["q", "source"].contains(&name),
+    };
+    let unseen = here.keeping(|name, value| !is_in_sight(name, value));
+    html! {
+        @if unseen != Link::messages() {
+            .row {
+                @for (name, value) in unseen.parameters() {
+                    @let label = FIELDS.iter().find(|field| field.0 == name).map_or(name, |field| field.1);
+                    @let at = value.parse::<Timestamp>().ok().filter(|_| matches!(name, "since" | "until"));
+                    a.chip href=(here.keeping(|other, its| (other, its) != (name, value))) {
+                        span.unseen { "Remove: " }
+                        span.muted { (label) }
+                        span.clip { @if let Some(at) = at { (time(at)) } @else { (value) } }
+                        span aria-hidden="true" { "×" }
+                    }
+                }
+                a.small href=(Link::messages()) { "Clear all" }
+            }
+        }
+    }
+}

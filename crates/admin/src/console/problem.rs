@@ -1,0 +1,96 @@
+//! Why a page cannot be shown, and the page that says so.
+
+use axum::body::to_bytes;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use maud::{Markup, html};
+use switchboard_operations::{Caller, Error, ErrorKind, Forbidden};
+
+use super::layout::{Frame, Width};
+use super::link::Address;
+use super::parts::sentence;
+
+/// What a handler gives.
+pub(super) type Answer = Result<Response, Problem>;
+
+/// As a response it is plain text, like axum's own refusals, until [`Problem::dress`] makes it a page.
+#[derive(Debug)]
+pub(super) struct Problem {
+    pub(super) status: StatusCode,
+    pub(super) why: String,
+}
+
+impl Problem {
+    pub(super) fn new(status: StatusCode, why: impl ToString) -> Self {
+        Self { status, why: why.to_string() }
+    }
+
+    pub(super) fn invalid(why: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, why)
+    }
+
+    /// Turns a failure that is not yet a page into one.
+    pub(super) async fn dress(response: Response, address: &Address, caller: &Caller) -> Response {
+        let status = response.status();
+        let content_type = response.headers().get(CONTENT_TYPE);
+        let is_page = content_type.is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"));
+        if is_page || status < StatusCode::BAD_REQUEST {
+            return response;
+        }
+        let text = to_bytes(response.into_body(), usize::MAX).await.unwrap_or_default();
+        Self::new(status, String::from_utf8_lossy(&text))
+            .page(address, Some(caller))
+            .into_response()
+    }
+
+    pub(super) fn page(&self, address: &Address, caller: Option<&Caller>) -> (StatusCode, Markup) {
+        let title = match self.status {
+            StatusCode::NOT_FOUND => "Not found",
+            StatusCode::FORBIDDEN => "Not allowed",
+            StatusCode::SERVICE_UNAVAILABLE => "Switchboard cannot answer just now",
+            _ => "That cannot be done",
+        };
+        let content = html! {
+            .card { .empty {
+                h1 { (title) }
+                p #problem { (sentence(&self.why)) }
+                .row {
+                    @if self.status.is_server_error() {
+                        a.button.primary href=(address.link) { "Try again" }
+                    }
+                    a.button href="./" { "Go to the start" }
+                }
+            } }
+        };
+        (self.status, Frame::new(address, caller, title, Width::Narrow).around(content))
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let status = match error.kind {
+            ErrorKind::NotFound => StatusCode::NOT_FOUND,
+            ErrorKind::Invalid => StatusCode::BAD_REQUEST,
+            ErrorKind::Conflict => StatusCode::CONFLICT,
+            ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, error)
+    }
+}
+
+impl From<Forbidden> for Problem {
+    fn from(why: Forbidden) -> Self {
+        Self::new(StatusCode::FORBIDDEN, why)
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        (self.status, self.why).into_response()
+    }
+}
+
+pub(super) async fn no_such_page() -> Problem {
+    Problem::new(StatusCode::NOT_FOUND, "there is no such page")
+}

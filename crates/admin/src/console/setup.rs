@@ -1,0 +1,187 @@
+//! Sources and handlers. They can only be looked at, so that a stolen token runs no new command.
+
+use axum::Extension;
+use maud::{Markup, html};
+use switchboard_api::verify::Scheme;
+use switchboard_operations::{HandlerKind, HandlerSummary, Permission, SourceSummary};
+
+use super::layout::Width;
+use super::link::Link;
+use super::parts::{
+    Tone, badge, copy_button, count_link, empty, relative, relative_or_never, sentence, tags,
+};
+use super::problem::Answer;
+use super::visit::Visiting;
+use super::words::number;
+use crate::Load;
+
+pub(super) const ADD_A_HANDLER: &str = "A handler runs a command or posts to a URL for each message. \
+    Add a `[[handler]]` to `switchboard.toml`, then reload the worker and the admin server";
+
+pub(super) async fn page(Extension(visit): Visiting) -> Answer {
+    let (operations, scope) = (visit.operations(), visit.scope(Permission::Oversee)?);
+    let sources = visit.read(operations.sources(&scope)).await?;
+    let handlers = visit.read_if_quick(Load::Read, operations.handlers(&scope)).await;
+    let content = html! {
+        .stack.tight {
+            h1 { "Sources and handlers" }
+            p.muted {
+                (sentence("Sources are changed with `switchboard source`, and handlers in `switchboard.toml`"))
+            }
+        }
+        .halves {
+            section.stack aria-labelledby="sources" {
+                h2 #sources { "Sources" }
+                @if sources.is_empty() { .card { (no_sources()) } }
+                @for source in &sources { (source_card(source)) }
+            }
+            section #handler-cards .stack aria-labelledby="handlers" data-live {
+                h2 #handlers { "Handlers" }
+                @match &handlers {
+                    Ok(Some(handlers)) if handlers.is_empty() => {
+                        .card { (empty("No handlers yet", ADD_A_HANDLER, html! {})) }
+                    }
+                    Ok(Some(handlers)) => { @for handler in handlers { (handler_card(handler)) } }
+                    Ok(None) => { .card { .empty { (visit.loading("Counting the backlog")) } } }
+                    Err(error) => { p.notice.bad { (sentence(&error.message)) } }
+                }
+            }
+        }
+    };
+    Ok(visit.page("Sources and handlers", Width::Full, content))
+}
+
+pub(super) fn no_sources() -> Markup {
+    let advice =
+        "Add one on the receiver's machine with `switchboard source add NAME --preset PRESET`";
+    empty("No sources yet", advice, html! {})
+}
+
+fn source_card(source: &SourceSummary) -> Markup {
+    let link = Link::messages().with("source", &source.name);
+    let url = source.url.clone().unwrap_or_else(|| format!("https://YOUR-HOST{}", source.path));
+    html! {
+        article.card id={ "source-" (source.name) } {
+            .head {
+                h3 { (source.name) }
+                .row {
+                    @if source.problem.is_some() {
+                        (badge(Tone::Bad, "Refusing deliveries"))
+                    } @else if !source.configured {
+                        (badge(Tone::Plain, "Not on this machine"))
+                    } @else if source.last_received_at.is_none() {
+                        (badge(Tone::Plain, "Nothing received yet"))
+                    }
+                    (copy_button(&url, "Copy the URL"))
+                }
+            }
+            .body.stack {
+                @if let Some(problem) = &source.problem { p.notice.bad { (problem) } }
+                dl.facts {
+                    dt { "URL" }
+                    dd { code { (url) } }
+                    dt { "Preset" }
+                    dd {
+                        @match &source.preset {
+                            Some(preset) => (preset),
+                            None if source.configured && source.problem.is_none() => "A scheme of your own",
+                            None => span.muted { "Not known" },
+                        }
+                    }
+                    dt { "Last delivery" }
+                    dd { (relative_or_never(source.last_received_at)) }
+                    dt { "Messages" }
+                    dd {
+                        (count_link(source.messages.received, None, &link)) " kept, "
+                        (count_link(source.messages.failed, Some(Tone::Bad), &link.with("state", "failed")))
+                        " failed"
+                    }
+                    dt { "Handlers" }
+                    dd {
+                        @for (position, name) in source.handlers.iter().enumerate() {
+                            @if position > 0 { ", " }
+                            a href={ "./sources#handler-" (name) } { (name) }
+                        }
+                        @if source.handlers.is_empty() { span.muted { "None" } }
+                    }
+                }
+            }
+            details.foot {
+                summary.small.muted { "Set-up steps" }
+                ol.steps { @for step in steps(source) { li { (sentence(&step)) } } }
+            }
+        }
+    }
+}
+
+fn steps(source: &SourceSummary) -> Vec<String> {
+    let name = &source.name;
+    let scheme = source.preset.as_deref().and_then(|preset| Scheme::preset(preset).ok());
+    let mut steps = match scheme {
+        _ if name == switchboard_api::previews::SOURCE => vec![
+            "In the repository's Settings > Webhooks, add a webhook with the URL".into(),
+            "Choose `application/json` and the event Pull requests, and give it the secret that \
+             `switchboard init` printed"
+                .into(),
+        ],
+        Some(scheme) => {
+            let setup = scheme.setup();
+            let key = if setup.secret_kind == "public key" { "public key" } else { "secret" };
+            let location = setup.secret_location.map(|place| format!("The {key}: {place}"));
+            setup.steps.into_iter().map(String::from).chain(location).collect()
+        }
+        None => vec!["Give the provider the URL, and the source's secret".into()],
+    };
+    steps.push(format!("Try it with `switchboard send --source {name}`"));
+    steps.push(format!(
+        "If deliveries are refused, `switchboard source capture {name}` keeps them to find out why"
+    ));
+    steps
+}
+
+fn handler_card(handler: &HandlerSummary) -> Markup {
+    let (link, backlog) = (Link::messages().with("handler", &handler.name), &handler.backlog);
+    let destination = handler.destination.as_deref().unwrap_or_default();
+    html! {
+        article.card id={ "handler-" (handler.name) } {
+            .head {
+                h3 { (handler.name) }
+                .row {
+                    @if handler.kind == HandlerKind::Gone { (badge(Tone::Bad, "Gone")) }
+                    @if backlog.failed > 0 { (badge(Tone::Bad, &format!("{} failed", number(backlog.failed)))) }
+                    a.button.small href=(link) aria-label={ "Messages of " (handler.name) } { "Messages" }
+                }
+            }
+            dl.body.facts {
+                @match handler.kind {
+                    HandlerKind::Command => { dt { "Runs" } dd { code { (destination) } } }
+                    HandlerKind::Url => { dt { "Posts to" } dd { code { (destination) } } }
+                    HandlerKind::Rust => { dt { "Runs" } dd { "Rust code in a program of yours" } }
+                    HandlerKind::Gone => {
+                        dt { "Runs" }
+                        dd { "Nothing. Its work waits until it is configured again, or is cancelled." }
+                    }
+                }
+                @if let Some(source) = &handler.source {
+                    dt { "Source" }
+                    dd { a href={ "./sources#source-" (source) } { (source) } }
+                    dt { "Types" }
+                    dd { @if let Some(events) = &handler.events { (tags(events)) } @else { "All" } }
+                }
+                @if let Some(subjects) = &handler.subjects { dt { "Subjects" } dd { (tags(subjects)) } }
+                @for (pointer, patterns) in &handler.conditions {
+                    dt { "Where" }
+                    dd { code { (pointer) } " fits " (tags(patterns)) }
+                }
+                @if handler.ordered { dt { "Order" } dd { "One message of a subject at a time" } }
+                @if let Some(rate) = &handler.rate { dt { "Rate" } dd { "At most " (rate) } }
+                dt { "Backlog" }
+                dd {
+                    (count_link(backlog.waiting, Some(Tone::Warn), &link.with("state", "pending"))) " waiting"
+                    @if let Some(since) = backlog.waiting_since { ", the oldest from " (relative(since)) }
+                    "; " (count_link(backlog.failed, Some(Tone::Bad), &link.with("state", "failed"))) " failed"
+                }
+            }
+        }
+    }
+}

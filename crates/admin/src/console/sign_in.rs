@@ -1,0 +1,191 @@
+//! Signing in and out, and the cookie.
+
+use axum::Form;
+use axum::extract::{Request, State};
+use axum::http::header::{COOKIE, SET_COOKIE};
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::response::{AppendHeaders, IntoResponse, Response};
+use maud::{Markup, html};
+use serde::Deserialize;
+use switchboard_operations::{Caller, Result, SESSION_LIFETIME, Session};
+
+use super::guard::header;
+use super::layout::{Frame, Width};
+use super::link::{Address, Link};
+use super::parts::{question, sentence};
+use super::problem::Problem;
+use crate::{Admin, PublicUrl};
+
+/// A browser shares a host's cookies among its ports, so the port follows this in the cookie's name.
+/// Two consoles on one machine then do not sign each other out.
+const COOKIE_PREFIX: &str = "switchboard_session";
+/// How many such cookies are looked up for one request.
+const MAX_COOKIES: usize = 8;
+
+const WRONG_TOKEN: &str = "That is not a token of this installation. It may have been removed";
+const STALE_LINK: &str =
+    "That link has been used or has expired. `switchboard admin --link` prints another";
+const TENANT_TOKEN: &str =
+    "That token is for one tenant's part of the API, and cannot open the console";
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Submitted {
+    token: String,
+    link: Option<String>,
+    next: String,
+}
+
+/// Who has made a request, if it has a session.
+pub(super) async fn caller(admin: &Admin, headers: &HeaderMap) -> Result<Option<Caller>, Problem> {
+    for (_, secret) in our_cookies(headers) {
+        if let Some(caller) = admin.operations().signed_in(secret).await? {
+            return Ok(Some(caller));
+        }
+    }
+    Ok(None)
+}
+
+/// Asks for a token, and then goes on to the page that was wanted.
+pub(super) fn in_place_of(address: &Address, request: &Request) -> Response {
+    let wanted = address.link.without(&["done", "wait"]);
+    let mut frame = Frame::new(address, None, "Sign in", Width::Narrow);
+    // A link that is followed from another site comes without the cookie. The same request from
+    // this page has it, and comes here only once.
+    if request.method() == Method::GET
+        && header(request.headers(), "sec-fetch-site") == Some("cross-site")
+    {
+        frame.head = html! { meta http-equiv="refresh" content={ "0; url=" (wanted) }; };
+    }
+    (StatusCode::UNAUTHORIZED, frame.around(token_form(&wanted, html! {}))).into_response()
+}
+
+pub(super) async fn page(State(admin): State<Admin>, uri: Uri, headers: HeaderMap) -> Response {
+    let address = Address::of(&uri, &admin);
+    // Neither another site nor a browser that looks ahead may use a link up.
+    let was_opened_by_hand = matches!(header(&headers, "sec-fetch-site"), None | Some("none"))
+        && !headers.contains_key("sec-purpose");
+    let content = match address.link.get("link") {
+        Some(code) if was_opened_by_hand => {
+            let submitted = Submitted { link: Some(code.into()), ..Submitted::default() };
+            return submit(State(admin), uri, headers, Form(submitted)).await;
+        }
+        Some(code) => question(
+            "Sign in",
+            &Link::to("sign-in"),
+            html! { p { "This link signs you in once." } input type="hidden" name="link" value=(code); },
+            html! { button.button.primary autofocus { "Sign in" } },
+        ),
+        None => {
+            let has_left = address.link.get("signed-out").is_some();
+            let notice =
+                html! { @if has_left { p.notice.good role="status" { "You have signed out." } } };
+            token_form(&Link::default(), notice)
+        }
+    };
+    Frame::new(&address, None, "Sign in", Width::Narrow).around(content).into_response()
+}
+
+pub(super) async fn submit(
+    State(admin): State<Admin>,
+    uri: Uri,
+    headers: HeaderMap,
+    Form(submitted): Form<Submitted>,
+) -> Response {
+    let (address, next) = (Address::of(&uri, &admin), Link::to(&submitted.next));
+    match begin_session(&admin, &submitted).await {
+        Ok(Ok(session)) => {
+            let port = header(&headers, "host")
+                .and_then(|host| host.rsplit(':').next()?.parse::<u16>().ok());
+            let name = port.map_or(COOKIE_PREFIX.into(), |port| format!("{COOKIE_PREFIX}_{port}"));
+            let cookie = format!("{name}={}", session.secret);
+            let cookie = set_cookie(&admin, &headers, &cookie, SESSION_LIFETIME.as_secs());
+            ([(SET_COOKIE, cookie)], address.redirect(&next)).into_response()
+        }
+        Ok(Err(why)) => {
+            let notice = html! { p.notice.bad role="alert" { (sentence(why)) } };
+            let frame = Frame::new(&address, None, "Sign in", Width::Narrow);
+            (StatusCode::UNAUTHORIZED, frame.around(token_form(&next, notice))).into_response()
+        }
+        Err(error) => Problem::from(error).page(&address, None).into_response(),
+    }
+}
+
+pub(super) async fn sign_out(State(admin): State<Admin>, uri: Uri, headers: HeaderMap) -> Response {
+    let address = Address::of(&uri, &admin);
+    let mut expired = Vec::new();
+    let end_each = async {
+        for (name, secret) in our_cookies(&headers) {
+            if admin.operations().signed_in(secret).await?.is_some() {
+                admin.operations().sign_out(secret).await?;
+                expired.push((SET_COOKIE, set_cookie(&admin, &headers, &format!("{name}="), 0)));
+            }
+        }
+        Result::<()>::Ok(())
+    };
+    match end_each.await {
+        Ok(()) => {
+            let redirect = address.redirect(&Link::to("sign-in").with("signed-out", 1));
+            (AppendHeaders(expired), redirect).into_response()
+        }
+        Err(error) => Problem::from(error).page(&address, None).into_response(),
+    }
+}
+
+/// The session, or else what to tell the person.
+async fn begin_session(
+    admin: &Admin,
+    submitted: &Submitted,
+) -> Result<Result<Session, &'static str>> {
+    let operations = admin.operations();
+    let session = match &submitted.link {
+        Some(code) => operations.sign_in_by_link(code).await?.ok_or(STALE_LINK),
+        None => operations.sign_in(submitted.token.trim()).await?.ok_or(WRONG_TOKEN),
+    };
+    if let Ok(session) = &session
+        && session.caller.tenant().is_some()
+    {
+        operations.sign_out(&session.secret).await?;
+        return Ok(Err(TENANT_TOKEN));
+    }
+    Ok(session)
+}
+
+/// Each cookie's name and value, the newest first.
+fn our_cookies(headers: &HeaderMap) -> Vec<(&str, &str)> {
+    let lines =
+        headers.get_all(COOKIE).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+    let cookies = lines.filter_map(|cookie| str::from_utf8(cookie).ok()?.trim().split_once('='));
+    cookies.filter(|(name, _)| name.starts_with(COOKIE_PREFIX)).rev().take(MAX_COOKIES).collect()
+}
+
+/// It has no `Path`, so the browser gives it the directory of `sign-in`: the console's root, under
+/// whatever prefix.
+fn set_cookie(admin: &Admin, headers: &HeaderMap, cookie: &str, seconds: u64) -> String {
+    let is_https = match header(headers, "origin") {
+        Some(origin) => origin.starts_with("https:"),
+        None => {
+            header(headers, "x-forwarded-proto") == Some("https")
+                || admin.public_url().is_some_and(PublicUrl::is_https)
+        }
+    };
+    let secure = if is_https { "; Secure" } else { "" };
+    format!("{cookie}; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}")
+}
+
+fn token_form(next: &Link, notice: Markup) -> Markup {
+    let body = html! {
+        (notice)
+        .field {
+            label for="token" { "Token" }
+            input #token .mono type="password" name="token" required autofocus
+                autocomplete="current-password" aria-describedby="token-help";
+            p #token-help .muted {
+                (sentence("Make one with `switchboard token add NAME --role admin`, or open the link \
+                    that `switchboard admin --link` prints"))
+            }
+        }
+        input type="hidden" name="next" value=(next);
+    };
+    question("Sign in", &Link::to("sign-in"), body, html! { button.button.primary { "Sign in" } })
+}
