@@ -96,7 +96,7 @@ impl Args {
 }
 
 /// Writes a new file durably, and leaves an existing one alone.
-fn create(path: &Path, mode: u32, text: &str) -> Result<()> {
+pub fn create(path: &Path, mode: u32, text: &str) -> Result<()> {
     let file = File::options().write(true).create_new(true).mode(mode).open(path);
     match file.and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_all())) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),

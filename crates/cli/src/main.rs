@@ -3,6 +3,7 @@
 
 mod admin;
 mod daemon;
+mod demo;
 mod doctor;
 mod failure;
 mod github;
@@ -43,6 +44,8 @@ struct Cli {
 enum Command {
     /// Make the state directory, a secret, a key and switchboard.toml; overwrites nothing
     Init(init::Args),
+    /// See it at work: a throwaway installation with made-up traffic, and its console
+    Demo(demo::Args),
     /// Receive webhooks
     Serve(receiver::serve::Args),
     /// Run handlers and deliver the outbox
@@ -112,7 +115,10 @@ async fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return failure::report_usage(&error),
     };
-    daemon::start_logging();
+    // The demo keeps its log in its own directory.
+    if !matches!(cli.command, Command::Demo(_)) {
+        daemon::start_logging();
+    }
     let out = cli.output;
     run(cli).await.map_or_else(|error| failure::report(&error, out), |()| ExitCode::SUCCESS)
 }
@@ -120,6 +126,7 @@ async fn main() -> ExitCode {
 async fn run(Cli { command, place, output: out }: Cli) -> Result<()> {
     match command {
         Command::Init(args) => args.run(&place, out),
+        Command::Demo(args) => args.run(out).await,
         Command::Serve(args) => args.run(&place).await,
         Command::Work(args) => args.run(&place).await,
         Command::Admin(args) => args.run(&place, out).await,

@@ -1,0 +1,76 @@
+//! The demo's files, sources and endpoints.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+use switchboard_api::inbox::SourceName;
+use switchboard_api::previews::SECRET_FILE;
+use switchboard_api::store::SOURCES;
+use switchboard_ledger::Access;
+use switchboard_operations::{Endpoint, NewEndpoint, Operations, Scope};
+use switchboard_worker::outbox::Key;
+use switchboard_worker::{Config, StateDir};
+
+/// Each is named after its preset.
+const SOURCE_NAMES: [&str; 3] = ["stripe", "shopify", "github"];
+
+/// Each endpoint's tenant, path and description.
+const ENDPOINTS: [(&str, &str, &str); 5] = [
+    ("acme", "/acme/webhooks", "Acme's order system"),
+    ("acme", "/acme/audit", "Acme's audit trail"),
+    ("globex", "/globex/hooks", "Globex's warehouse"),
+    ("northwind", "/northwind/events", "Northwind's storefront"),
+    (FORMER_TENANT, "/contoso/hook", "Contoso's trial, which has ended"),
+];
+/// Its endpoint is disabled, and nothing is emitted for it.
+const FORMER_TENANT: &str = "contoso";
+
+pub struct Installation {
+    pub operations: Operations,
+    /// Every source's secret.
+    pub secret: String,
+    pub endpoints: Vec<Endpoint>,
+}
+
+impl Installation {
+    /// `application` is the URL of the server that stands in for handlers and endpoints.
+    pub async fn create(directory: &Path, application: &str) -> Result<Self> {
+        let path = directory.join(Config::FILE);
+        let text = include_str!("switchboard.toml").replace("{application}", application);
+        fs::write(&path, &text)?;
+        // Unlike loading, parsing takes no database or state directory from the environment.
+        let config = Config::parse(&text, &path)?;
+        crate::init::create(&config.key_file, 0o600, &Key::generate())?;
+
+        let secret = format!("whsec_{}", uuid::Uuid::new_v4().simple());
+        let state = StateDir::init(&config.state_dir)?;
+        state.write(SECRET_FILE, &secret)?;
+        state.create_dir(SOURCES)?;
+        for name in SOURCE_NAMES {
+            let name: SourceName = name.parse().map_err(anyhow::Error::msg)?;
+            state.write(&name.secret_file(), &secret)?;
+            state.write(&name.scheme_file(), &format!("preset = \"{}\"\n", &*name))?;
+        }
+
+        config.open_ledger(Access::Migrate).await?.close().await;
+        let operations = Operations::new(config.clone(), config.open_ledger(Access::Use).await?)?;
+        let mut endpoints = Vec::new();
+        for (tenant, path, description) in ENDPOINTS {
+            let scope = Scope::tenant("demo", tenant)?;
+            let new = NewEndpoint {
+                url: format!("{application}{path}"),
+                events: vec!["order.*".into(), "refund.issued".into()],
+                description: Some(description.into()),
+                ..NewEndpoint::default()
+            };
+            let endpoint = operations.add_endpoint(&scope, &new).await?.endpoint;
+            if tenant == FORMER_TENANT {
+                operations.set_endpoint_active(&scope, endpoint.id, false).await?;
+            } else {
+                endpoints.push(endpoint);
+            }
+        }
+        Ok(Self { operations, secret, endpoints })
+    }
+}
