@@ -1,0 +1,89 @@
+"""Accessibility by axe-core, the keyboard, and a phone's width."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+import pytest
+from playwright.sync_api import expect
+
+from console import Console
+from installation import Site, unique
+
+# Where scripts/tools installs it.
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+AXE = CACHE / "switchboard/node/node_modules/axe-core/axe.min.js"
+FIND_VIOLATIONS = """async () => {
+    const { violations } = await axe.run({ resultTypes: ["violations"] });
+    return violations.map(({ id, nodes }) => `${id}: ${nodes[0].html} ${nodes[0].failureSummary}`);
+}"""
+
+
+@pytest.fixture(scope="module")
+def screens(site: Site) -> list[str]:
+    subject, tenant = unique("a-long-subject/" * 10), unique()
+    site.receive("now.a", subject + "-well")
+    site.receive("later.a", subject + "-ill", fails=True)
+    failed = site.receive("both.a", subject + "-ill", fails=True)
+    endpoint = site.endpoint(tenant, "long/" * 30, "--description", "A customer")
+    site.emit("order.placed", tenant)
+    return [
+        "",
+        f"messages?subject={subject}*",
+        f"messages?q={subject}-ill&state=pending",
+        f"messages/{failed['id']}",
+        f"actions/erase?id={failed['id']}",
+        f"endpoints?q={tenant}",
+        f"endpoints/{endpoint['id']}",
+        f"endpoints/{endpoint['id']}/recover",
+        "endpoints/new",
+        "sources",
+        "nowhere",
+        "sign-in",
+    ]
+
+
+@pytest.mark.parametrize(("colours", "width"), [("light", 1280), ("dark", 360)])
+def test_every_screen_passes_axe_and_fits(
+    console: Console, screens: list[str], colours: Literal["light", "dark"], width: int
+) -> None:
+    page, faults = console.page, {}
+    page.emulate_media(color_scheme=colours, reduced_motion="reduce")
+    page.set_viewport_size({"width": width, "height": 800})
+    for path in screens:
+        console.open(path)
+        page.evaluate(AXE.read_text())
+        faults[path] = page.evaluate(FIND_VIOLATIONS)
+        if page.evaluate("document.documentElement.scrollWidth") > width:
+            faults[path].append("it is wider than the window")
+    assert {path: found for path, found in faults.items() if found} == {}
+
+
+def test_a_failure_is_found_and_replayed_by_keyboard(site: Site, console: Console) -> None:
+    message, page = site.receive("now.a", unique(), fails=True), console.page
+
+    def tab_to(name: str) -> None:
+        for _ in range(20):
+            page.keyboard.press("Tab")
+            if page.evaluate("document.activeElement.textContent") == name:
+                return
+        pytest.fail(f"the Tab key does not reach {name}")
+
+    def enter() -> None:
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+        console.settle()
+
+    console.open()
+    page.keyboard.press("/")
+    page.keyboard.type(message["event_id"])
+    enter()
+    page.keyboard.press("j")
+    enter()
+    tab_to("Skip to the content")
+    page.keyboard.press("Enter")
+    expect(page.locator("main")).to_be_focused()
+    for name in ["Replay…", "Replay 1 message"]:
+        tab_to(name)
+        enter()
+    console.says("Replayed 1 message")

@@ -1,0 +1,160 @@
+"""Replaying, retrying, cancelling and erasing, and managing endpoints."""
+
+from collections.abc import Callable
+from typing import Any
+
+from playwright.sync_api import expect
+
+from console import Console
+from installation import Site, unique, wait_for
+
+
+def test_a_message_is_replayed_run_again_and_erased(site: Site, console: Console) -> None:
+    subject = unique()
+    message = site.receive("now.a", subject, fails=True)
+    site.application.broken.remove(subject)
+    console.open_message(message)
+    console.press("Replay…")
+    assert site.show(message)["state"] == "failed"
+    console.press("Replay 1 message")
+    console.says("Replayed 1 message")
+    console.keep_updating()
+    console.says("Attempt 2 succeeded")
+    console.says("Replay by sign-in-link")
+
+    console.press("Replay…")
+    console.says("already succeeded runs again")
+    console.press("Replay 1 message")
+    console.keep_updating()
+    console.says("Attempt 3 succeeded")
+
+    console.press("Erase…")
+    console.says("cannot be undone")
+    console.press("Erase 1 message")
+    console.says("The payload has been erased")
+    assert subject not in console.page.content()
+
+
+def test_one_delivery_is_replayed_alone(site: Site, console: Console) -> None:
+    subject = unique()
+    message = site.receive("both.a", subject, fails=True)
+    site.reaches(message, "failed")
+    console.open_message(message)
+    console.press("Replay…", console.page.locator("article", has_text="audit"))
+    console.press("Replay 1 message")
+    console.keep_updating()
+    console.says("Attempt 2")
+    attempts = {one["target"]: len(one["attempts"]) for one in site.show(message)["deliveries"]}
+    assert attempts == {"app": 1, "audit": 2}
+
+
+def test_a_selection_is_retried_or_cancelled(site: Site, console: Console) -> None:
+    subject = unique()
+    first, second, third = (site.receive("later.a", subject, fails=True) for _ in range(3))
+    site.application.broken.remove(subject)
+    console.open(f"messages?subject={subject}")
+    console.page.get_by_label(f"Select message {first['id']}").check()
+    console.press("Retry now…")
+    console.press("Retry 1 message now")
+    site.reaches(first, "processed")
+
+    console.page.get_by_label("Select this page").check()
+    console.page.get_by_label(f"Select message {third['id']}").uncheck()
+    console.press("Cancel…")
+    console.press("Cancel 1 message")
+    console.says("Cancelled 1 message")
+    states = [site.show(message)["state"] for message in (first, second, third)]
+    assert states == ["processed", "cancelled", "pending"]
+
+
+def test_all_that_match_are_those_that_were_counted(site: Site, console: Console) -> None:
+    subject = unique()
+    counted = [site.receive("now.a", subject, fails=True) for _ in range(2)]
+    other = site.receive("now.a", unique(), fails=True)
+    console.open(f"messages?q={subject}&state=failed")
+    console.press("Cancel…")
+    console.says("Cancel 2 messages?")
+    late = site.receive("now.a", subject, fails=True)
+    console.press("Cancel 2 messages")
+    console.lists(late)
+    states = [site.show(message)["state"] for message in [*counted, other]]
+    assert states == ["cancelled", "cancelled", "failed"]
+
+
+def test_it_all_works_without_the_script(site: Site, new_console: Callable[..., Console]) -> None:
+    subject = unique()
+    chosen, left = (site.receive("now.a", subject, fails=True) for _ in range(2))
+    console = new_console(site.url, java_script_enabled=False).sign_in(site.tokens["admin"])
+    console.search(subject)
+    console.page.get_by_label(f"Select message {chosen['id']}").check()
+    console.press("Cancel…")
+    console.press("Cancel 1 message")
+    console.says("Cancelled 1 message")
+    assert [site.show(message)["state"] for message in (chosen, left)] == ["cancelled", "failed"]
+
+
+def test_an_endpoint_is_added_edited_tested_and_rotated(site: Site, console: Console) -> None:
+    tenant, path, page = unique(), unique(), console.page
+    console.open("endpoints")
+    console.press("Add an endpoint")
+    page.get_by_label("URL").fill("not a URL")
+    page.get_by_label("Types").fill("order.*\n\n invoice.paid ")
+    page.get_by_label("Tenant").fill(tenant)
+    page.get_by_label("Headers").fill("x-key: hush")
+    console.press("Add the endpoint")
+    expect(page.get_by_label("URL")).to_have_attribute("aria-invalid", "true")
+    page.get_by_label("URL").fill(f"{site.application.url}/{path}")
+    console.press("Add the endpoint")
+
+    def stored(command: str) -> Any:
+        [endpoint] = site.run("endpoint", "list", "--tenant", tenant)
+        return site.run("endpoint", command, str(endpoint["id"]))[0]
+
+    added = stored("secret")
+    assert added["events"] == ["invoice.paid", "order.*"]
+    expect(page.locator("#secret")).to_have_text(added["secret"])
+
+    console.press("Go to the endpoint")
+    console.press("Edit…")
+    assert "hush" not in page.content()
+    page.get_by_label("Rate limit").fill("10/s")
+    console.press("Save")
+    console.says("10/s")
+
+    console.press("Send a test…")
+    console.press("Send a test")
+    console.says("accepted the test")
+    [(_, body, headers)] = [one for one in site.application.requests if path in one[0]]
+    assert "switchboard.test" in body and headers["x-key"] == "hush"
+
+    console.press(f"Endpoint {added['id']}")
+    console.press("Rotate…")
+    console.press("Rotate")
+    assert page.locator("#secret").inner_text() == stored("secret")["secret"] != added["secret"]
+
+
+def test_an_endpoint_is_disabled_recovered_and_removed(site: Site, console: Console) -> None:
+    tenant, path = unique(), unique()
+    site.application.broken.add(path)
+    site.endpoint(tenant, path)
+    site.emit("order.placed", tenant)
+    console.open(f"endpoints?health=failing&q={tenant.upper()}")
+    console.rows().get_by_text("Failing").click()
+    console.says("Every attempt has failed since")
+
+    console.press("Disable…")
+    console.press("Disable")
+    missed = unique()
+    site.emit(missed, tenant)
+    site.application.broken.remove(path)
+    console.press("Enable…")
+    console.press("Enable")
+    console.press("Recover…")
+    console.page.get_by_role("button", name="Send").click()
+    console.says("that it lacked")
+    wait_for("what it missed", lambda: site.application.count(missed))
+
+    console.press("Remove…")
+    console.press("Remove")
+    console.says("Removed the endpoint")
+    assert site.run("endpoint", "list", "--tenant", tenant) == []

@@ -1,0 +1,69 @@
+"""A new installation, a slow answer and a failing server."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import psycopg
+import pytest
+from playwright.sync_api import expect
+
+from console import Console
+from installation import Site
+
+
+def test_from_empty_to_failing(tmp_path: Path, new_console: Callable[..., Console]) -> None:
+    with ExitStack() as cleanup:
+        site = Site(tmp_path, cleanup).start_admin()
+        console = new_console(site.url).sign_in(site.tokens["admin"])
+        for path, texts in {
+            "messages": ["No messages yet", "switchboard send"],
+            "endpoints": ["No endpoints yet", "Add the first"],
+            "sources": ["No handlers yet", "Nothing received yet"],
+            "messages/7": ["There is no message 7"],
+            "no/such/page": ["There is no such page"],
+            "": ["No messages yet", "No worker is running", "No handlers yet"],
+        }.items():
+            console.open(path)
+            for text in texts:
+                console.says(text)
+
+        site.run("emit", "order.placed", text=json.dumps({}))
+        console.keep_updating()
+        console.says("Work is due and no worker is running")
+
+        trouble = console.page.locator("#trouble")
+        site.admin.kill()
+        site.admin.wait()
+        expect(trouble).to_contain_text("The server does not answer")
+        site.start_admin()
+        expect(trouble).to_be_hidden()
+
+        with closing(sqlite3.connect(tmp_path / "switchboard.db")) as ledger:
+            ledger.execute("ALTER TABLE switchboard_counts RENAME TO lost")
+        expect(trouble).to_contain_text("switchboard_counts")
+        console.page.reload()
+        console.says("cannot answer just now")
+
+
+@pytest.mark.skipif("POSTGRES_URL" not in os.environ, reason="needs postgres")
+def test_a_slow_search_fills_in_later(tmp_path: Path, new_console: Callable[..., Console]) -> None:
+    database = os.environ["POSTGRES_URL"]
+    with ExitStack() as cleanup:
+        site = Site(tmp_path, cleanup, database=database).start_admin()
+        site.run("source", "add", "shop", "--preset", "github")
+        event = {"event_id": "evt_1", "event_type": "thing", "payload": "a needle"}
+        site.run("ingest", "--source", "shop", text=json.dumps(event))
+        for has_script in (True, False):
+            console = new_console(site.url, java_script_enabled=has_script)
+            console.sign_in(site.tokens["read"])
+            with psycopg.connect(database) as ledger:
+                ledger.execute("LOCK TABLE switchboard_bodies")
+                with console.page.expect_request(lambda request: "wait=1" in request.url):
+                    console.page.goto(f"{site.url}messages?q=needle", wait_until="commit")
+                if has_script:
+                    console.says("Searching, newest first")
+            console.lists({"id": 1})
