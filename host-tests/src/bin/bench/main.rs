@@ -2,6 +2,7 @@
 
 mod api;
 mod commands;
+mod console;
 mod peers;
 mod receiver;
 mod report;
@@ -48,6 +49,8 @@ enum Suite {
     Emitting,
     /// Commands on an empty and a large ledger, on both databases
     Commands,
+    /// The console's screens on a large ledger, and what ten open ones cost the worker
+    Console,
 }
 
 /// What every suite uses.
@@ -83,6 +86,7 @@ fn main() -> std::io::Result<()> {
             Suite::Postgres => worker::deliveries(&bench, true),
             Suite::Emitting => api::emitting(&bench),
             Suite::Commands => commands::commands(&bench),
+            Suite::Console => console::screens(&bench),
         }
         bench.sites.take();
     }

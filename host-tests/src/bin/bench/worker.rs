@@ -117,7 +117,7 @@ fn drain(site: &Site, sink: &Sink, count: usize) -> [f64; 2] {
     figures
 }
 
-fn arrive(sink: &Sink, count: usize, start: Instant) -> f64 {
+pub fn arrive(sink: &Sink, count: usize, start: Instant) -> f64 {
     while sink.count() < count {
         assert!(
             start.elapsed() < Duration::from_secs(900),
