@@ -48,6 +48,26 @@ def test_one_delivery_is_replayed_alone(site: Site, console: Console) -> None:
     assert attempts == {"app": 1, "audit": 2}
 
 
+def test_a_handlers_list_and_actions_go_by_its_own_delivery(site: Site, console: Console) -> None:
+    subject = unique()
+    site.application.broken.add("/audit")
+    message = site.receive("both.a", subject)
+    site.reaches(message, "failed")
+    site.application.broken.remove("/audit")
+    waiting = site.receive("later.a", subject, fails=True)
+    for handler, state, expected in [
+        ("app", "failed", []),
+        ("app", "processed", [message]),
+        ("audit", "failed", [message]),
+    ]:
+        console.open(f"messages?subject={subject}&handler={handler}&state={state}")
+        console.lists(*expected)
+    for action, handler in [("erase", "app"), ("cancel", "patient")]:
+        console.open(f"actions/{action}?subject={subject}&handler={handler}&state=failed")
+        console.says(f"Nothing to {action}")
+    assert site.show(waiting)["state"] == "pending"
+
+
 def test_a_selection_is_retried_or_cancelled(site: Site, console: Console) -> None:
     subject = unique()
     first, second, third = (site.receive("later.a", subject, fails=True) for _ in range(3))

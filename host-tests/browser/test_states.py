@@ -65,5 +65,5 @@ def test_a_slow_search_fills_in_later(tmp_path: Path, new_console: Callable[...,
                 with console.page.expect_request(lambda request: "wait=1" in request.url):
                     console.page.goto(f"{site.url}messages?q=needle", wait_until="commit")
                 if has_script:
-                    console.says("Searching, newest first")
+                    console.says("Searching")
             console.lists({"id": 1})

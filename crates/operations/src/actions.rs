@@ -77,7 +77,8 @@ impl Filter {
 
     /// Refuses a filter that would let `action` touch everything. A tenant's scope is a filter.
     fn require_narrow(&self, scope: &Scope, action: &str) -> Result<()> {
-        let is_everything = Self { outbox: false, ..self.clone() } == Self::default();
+        let is_everything =
+            Self { outbox: false, state_of_delivery: false, ..self.clone() } == Self::default();
         if is_everything && scope.tenant_name().is_none() {
             let problem =
                 format!("{action} needs one, such as a source, a handler, a time or an id");
@@ -137,7 +138,8 @@ impl Operations {
 
     /// Gives up on the pending, failed or unhandled work that matches.
     pub async fn cancel(&self, scope: &Scope, filter: &Filter, run: Run<'_>) -> Result<Changed> {
-        let selection = filter.select(scope)?;
+        // The ledger narrows each state to the delivery's by itself, and needs to be told which.
+        let selection = Filter { state_of_delivery: false, ..filter.clone() }.select(scope)?;
         filter.require_narrow(scope, "cancelling")?;
         if filter.state.is_some_and(|state| !State::UNFINISHED.contains(&state)) {
             return Err(Error::invalid(

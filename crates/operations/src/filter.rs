@@ -72,6 +72,10 @@ pub struct Filter {
         skip_serializing_if = "Vec::is_empty"
     )]
     pub conditions: Vec<String>,
+    /// Whether, with a handler or an endpoint, `state` is that delivery's and not the message's. It
+    /// always is in replaying and cancelling. No request can set this.
+    #[serde(skip)]
+    pub state_of_delivery: bool,
 }
 
 impl Filter {
@@ -130,7 +134,7 @@ impl Filter {
                 "no message is both emitted and from another source",
             ));
         }
-        Ok(scope.confine(Selection {
+        let selection = scope.confine(Selection {
             ids: self.id.clone(),
             event_id: self.event.clone(),
             source: source.or(self.outbox.then(|| OUTBOX.into())),
@@ -144,7 +148,11 @@ impl Filter {
             error: self.error.clone(),
             payload: payload::test(self.search.as_deref(), &self.conditions)?,
             ..Selection::default()
-        }))
+        });
+        Ok(match self.state.filter(|_| self.state_of_delivery) {
+            Some(state) => selection.in_state(state),
+            None => selection,
+        })
     }
 
     /// Empty text is refused, since it most likely comes from a variable that was not set.

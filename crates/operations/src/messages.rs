@@ -85,7 +85,7 @@ impl Operations {
     /// The errors of the messages that match, which are the failed ones unless a state is given.
     pub async fn failures(&self, scope: &Scope, filter: &Filter) -> Result<Failures> {
         let state = filter.state.unwrap_or(State::Failed);
-        let selection = Selection { state: Some(state), ..filter.select(scope)? };
+        let selection = Filter { state: Some(state), ..filter.clone() }.select(scope)?;
         let messages = self.ledger.list(&selection, GROUPED_FAILURES).await?;
         let groups = self.ledger.count_errors(&messages, &selection).await?;
         Ok(Failures { groups, complete: messages.len() < GROUPED_FAILURES })

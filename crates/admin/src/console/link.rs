@@ -63,9 +63,11 @@ impl Link {
     pub(super) fn filter(&self) -> Result<Filter> {
         let query = self.query_string();
         let fields = serde_html_form::Deserializer::from_bytes(query.as_bytes());
-        let filter: Filter = serde_path_to_error::deserialize(fields).map_err(|why| {
+        let mut filter: Filter = serde_path_to_error::deserialize(fields).map_err(|why| {
             Error::new(ErrorKind::Invalid, format!("the filter cannot be read: {why}"))
         })?;
+        // So that a handler's or an endpoint's count leads to just the messages that it counted.
+        filter.state_of_delivery = filter.handler.is_some() || filter.endpoint.is_some();
         filter.check().map(|()| filter)
     }
 

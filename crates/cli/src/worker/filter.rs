@@ -77,6 +77,7 @@ impl FilterArgs {
             error: self.error,
             search: self.search,
             conditions: self.conditions,
+            state_of_delivery: false,
         };
         Ok(filter.pinned()?)
     }

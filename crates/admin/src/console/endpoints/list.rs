@@ -106,7 +106,7 @@ fn table(endpoints: &[Endpoint]) -> Markup {
     html! {
         table.stacked {
             thead { tr {
-                th.w-m { "Health" } th { "Endpoint" } th.w-l { "Tenant" } th.w-share { "Types" }
+                th.w-m { "Health" } th { "Endpoint" } th.w-m { "Tenant" } th.w-share.optional { "Types" }
                 th.w-m { "Last success" } th.w-s.number { "Waiting" }
             } }
             tbody {
@@ -121,7 +121,7 @@ fn table(endpoints: &[Endpoint]) -> Markup {
                             }
                         }
                         td { @if let Some(tenant) = &endpoint.tenant { span.clip title=(tenant) { (tenant) } } }
-                        td { span.clip.mono.muted { (endpoint.events.join(", ")) } }
+                        td.optional { span.clip.mono.muted { (endpoint.events.join(", ")) } }
                         td data-label="Last success" { (relative_or_never(endpoint.last_success_at)) }
                         td.number data-label="Waiting" { (count_link(endpoint.waiting, Some(Tone::Warn), &waiting)) }
                     }

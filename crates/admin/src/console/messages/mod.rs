@@ -26,6 +26,12 @@ const SHOWN_GROUPS: usize = 5;
 /// How much of an error is shown, and is looked for when its group is opened.
 const ERROR_CHARACTERS: usize = 300;
 
+enum Finding {
+    Found(Box<Found>),
+    /// It is taking long. This says what is being done.
+    Slow(&'static str),
+}
+
 /// A page of messages. What took too long to learn about it is `None`.
 struct Found {
     /// With the search box's text in it.
@@ -61,10 +67,10 @@ pub(super) async fn page(Extension(visit): Visiting) -> Answer {
     };
     // A search is not repeated, since it may read every payload.
     let is_live = here.get("cursor").is_none()
-        && (found.as_ref()).is_none_or(|found| !reads_payloads(&found.filter));
+        && !matches!(&found, Finding::Found(found) if reads_payloads(&found.filter));
     let results = match &found {
-        Some(found) => results(&visit, found),
-        None => html! { .card { .empty { (visit.loading("Searching, newest first")) } } },
+        Finding::Found(found) => results(&visit, found),
+        Finding::Slow(doing) => html! { .card { .empty { (visit.loading(doing)) } } },
     };
     let content = around(is_live, results);
     Ok(match is_live {
@@ -82,13 +88,15 @@ fn has_errors(filter: &Filter) -> bool {
         && Load::of_finding(filter) == Load::Read
 }
 
-async fn find(visit: &Visit, scope: &Scope) -> Result<Option<Found>, Problem> {
+async fn find(visit: &Visit, scope: &Scope) -> Result<Finding, Problem> {
     let (here, operations) = (visit.here(), visit.operations());
     let mut filter = here.without(&["q", "cursor"]).filter()?;
     let mut search = None;
     if let Some(text) = here.get("q") {
         let reading = Search::read(operations, scope, text, &filter);
-        let Some(read) = visit.read_if_quick(Load::Read, reading).await? else { return Ok(None) };
+        let Some(read) = visit.read_if_quick(Load::Read, reading).await? else {
+            return Ok(Finding::Slow("Searching"));
+        };
         filter = read.narrow(filter);
         search = Some(read);
     }
@@ -96,7 +104,12 @@ async fn find(visit: &Visit, scope: &Scope) -> Result<Option<Found>, Problem> {
     let load = Load::of_finding(&filter);
     let paging = Paging { limit: Some(PAGE_SIZE), cursor: here.get("cursor").map(String::from) };
     let listing = operations.list(scope, &filter, &paging);
-    let Some(page) = visit.read_if_quick(load, listing).await? else { return Ok(None) };
+    let Some(page) = visit.read_if_quick(load, listing).await? else {
+        return Ok(Finding::Slow(match search.is_some_and(|search| search.is_in_payloads()) {
+            true => "No event id, subject or type fits. Searching payloads, newest first",
+            false => "Searching, newest first",
+        }));
+    };
     let is_all = page.next.is_none() && paging.cursor.is_none();
     let total = match is_all || reads_payloads(&filter) {
         true => Some(Total { count: page.data.len(), complete: is_all }),
@@ -106,7 +119,7 @@ async fn find(visit: &Visit, scope: &Scope) -> Result<Option<Found>, Problem> {
         true => visit.read_if_quick(load, operations.failures(scope, &filter)).await?,
         false => Some(Failures { groups: Vec::new(), complete: true }),
     };
-    Ok(Some(Found { filter, search, page, total, failures }))
+    Ok(Finding::Found(Box::new(Found { filter, search, page, total, failures })))
 }
 
 fn results(visit: &Visit, found: &Found) -> Markup {
@@ -212,7 +225,7 @@ fn table(messages: &[Listed], can_select: bool) -> Markup {
                     }
                 }
                 th.w-m { "State" } th { "Type" } th.w-m { "Source" } th.w-share { "Subject or tenant" }
-                th.w-share { "Event id" } th.w-l.number { "Received" }
+                th.w-share.optional { "Event id" } th.w-l.number { "Received" }
             } }
             tbody {
                 @for Listed { record, error } in messages {
@@ -239,7 +252,7 @@ fn table(messages: &[Listed], can_select: bool) -> Markup {
                                 span.clip title=(about) { (about) }
                             }
                         }
-                        td { span.clip.mono.muted title=(record.event_id) { (record.event_id) } }
+                        td.optional { span.clip.mono.muted title=(record.event_id) { (record.event_id) } }
                         td.number.muted { (time(record.received_at)) }
                     }
                 }

@@ -74,6 +74,10 @@ impl Search {
         Err(Error::invalid("search", problem))
     }
 
+    pub(super) fn is_in_payloads(&self) -> bool {
+        self.place == Place::Payload
+    }
+
     pub(super) fn narrow(&self, mut filter: Filter) -> Filter {
         *self.place.option(&mut filter) = Some(self.text.clone());
         filter
@@ -83,7 +87,7 @@ impl Search {
     pub(super) fn explain(&self, here: &Link) -> Markup {
         html! {
             p.muted.small {
-                @if self.place == Place::Payload {
+                @if self.is_in_payloads() {
                     "No event id, subject or type fits, so payloads were searched."
                 } @else {
                     "Found among " (self.place.plural()) ". "
