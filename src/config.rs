@@ -46,6 +46,8 @@ impl Settings {
     pub const STATE_DIR: &str = "SWITCHBOARD_STATE_DIR";
     /// Set by a host that calls the sweep itself, so that no request has to.
     pub const HOST_SWEEPS: &str = "SWITCHBOARD_HOST_SWEEPS";
+    /// Says that the host appends to a file with one atomic write, so that the inbox log may be used.
+    pub const HOST_APPENDS: &str = "SWITCHBOARD_HOST_APPENDS";
     pub(crate) const WEBHOOK_SECRET: &str = "SWITCHBOARD_WEBHOOK_SECRET";
     pub(crate) const SOURCE_SECRET: &str = "SWITCHBOARD_SECRET_";
     pub(crate) const ALLOW_FORKS: &str = "SWITCHBOARD_ALLOW_FORKS";
@@ -59,6 +61,7 @@ impl Settings {
         let names = [
             Self::STATE_DIR,
             Self::HOST_SWEEPS,
+            Self::HOST_APPENDS,
             Self::WEBHOOK_SECRET,
             Self::ALLOW_FORKS,
             Self::ALLOWED_REPOS,

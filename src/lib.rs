@@ -7,7 +7,11 @@
 
 pub mod capture;
 pub mod config;
+#[doc(hidden)]
+pub mod digest;
 mod files;
+#[cfg(all(target_arch = "wasm32", feature = "hosted"))]
+mod hosted;
 pub mod http;
 pub mod inbox;
 pub mod json;

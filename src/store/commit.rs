@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::layout::{DEAD, staged_path};
 use super::marker::{Claim, Marker};
-use super::{Dir, DocumentId, Key, StoreError, failed, if_exists};
+use super::{Dir, DocumentId, INBOX, Key, StoreError, failed, if_exists, log};
 
 /// Proof that a delivery's document is on disk.
 pub(crate) struct Durable {
@@ -23,6 +23,8 @@ impl Durable {
 }
 
 /// Stores `document`, which must carry `receipt` and `id`, unless one with this key came first.
+///
+/// A message goes into the inbox log if it can. It then has no marker, and the ledger drops a copy.
 pub(crate) fn commit(
     dir: &impl Dir,
     key: Key,
@@ -32,10 +34,14 @@ pub(crate) fn commit(
 ) -> Result<Durable, StoreError> {
     let ours = Claim { key, receipt, id };
     let staged = staged_path(receipt);
+    let mut may_append = ours.key.destination() == INBOX;
     for path in ours.key.markers() {
         // Looking first means that a duplicate writes nothing.
         let mut marker = Marker::read(dir, &path)?;
         if let Marker::Absent = marker {
+            if std::mem::take(&mut may_append) && log::append(dir, document)? {
+                return Ok(Durable { new: true });
+            }
             stage(dir, &staged, document)?;
             match with_parents(dir, &path, || dir.link(&staged, &path)) {
                 Ok(()) => return publish(dir, &ours).map(|()| Durable { new: true }),

@@ -51,7 +51,7 @@ impl Key {
     }
 
     /// The marker, then the one to claim if the first is unfinished.
-    pub(super) fn markers(&self) -> [String; 2] {
+    pub fn markers(&self) -> [String; 2] {
         let first = self.marker();
         let second = format!("{first}.2");
         [first, second]

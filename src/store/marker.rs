@@ -5,7 +5,7 @@ use uuid::Uuid;
 use super::{DocumentId, Files, Key, StoreError, failed, if_exists};
 use crate::json;
 
-/// A marker of this length stands for a message that is in the ledger.
+/// A marker of this length stands for a message that an earlier release's worker took.
 pub const TOMBSTONE_BYTES: usize = 1;
 
 /// Both kinds of document put the fields of a [`Claim`] within this many bytes.

@@ -1,10 +1,12 @@
-//! The state directory: its layout, the commit protocol and the sweep.
+//! The state directory: its layout, the commit protocol, the inbox log and the sweep.
 //!
 //! `docs/storage.md` lists every state that can be on disk.
 
 mod commit;
 mod layout;
+pub mod log;
 mod marker;
+pub mod record;
 mod sweep;
 
 use std::io;
@@ -44,6 +46,12 @@ pub trait Dir: Files {
     fn list(&self, path: &str) -> io::Result<Vec<String>>;
     /// Describes an entry without following it.
     fn stat(&self, path: &str) -> io::Result<Stat>;
+
+    /// Opens a segment of the inbox log. `None`, if that cannot be done or appends are not atomic
+    /// here, has the delivery written as a file.
+    fn open_segment(&self, _path: &str) -> Option<Box<dyn log::Segment + '_>> {
+        None
+    }
 }
 
 /// What the sweep needs to know of a file.

@@ -1,6 +1,6 @@
 //! From a secret's text to a key, and what a key can check.
 
-use hmac::{Hmac, KeyInit, Mac};
+use hmac::Hmac;
 use p256::ecdsa::signature::Verifier;
 use p256::pkcs8::DecodePublicKey;
 use sha1::Sha1;
@@ -10,6 +10,7 @@ use subtle::ConstantTimeEq;
 use super::encoding::Encoding;
 use super::scheme::{Algorithm, Scheme};
 use crate::config::{ConfigError, Secrets};
+use crate::digest::{hmac, hmac_sha256};
 
 /// A key that is written in hex or base64 and is shorter than this was cut short when it was copied.
 pub const MIN_DECODED_KEY_BYTES: usize = 16;
@@ -143,7 +144,7 @@ impl Scheme {
             Algorithm::HmacSha1 => hmac::<Hmac<Sha1>>(key, parts),
             Algorithm::HmacSha512 => hmac::<Hmac<Sha512>>(key, parts),
             Algorithm::HmacSha256 | Algorithm::Ed25519 | Algorithm::EcdsaP256 => {
-                hmac::<Hmac<Sha256>>(key, parts)
+                hmac_sha256(key, parts)
             }
         }
     }
@@ -152,10 +153,4 @@ impl Scheme {
 /// Compares in constant time, hiding the length too.
 pub(crate) fn same_secret(ours: &[u8], theirs: &[u8]) -> bool {
     Sha256::digest(ours)[..].ct_eq(&Sha256::digest(theirs)[..]).into()
-}
-
-fn hmac<M: Mac + KeyInit>(key: &[u8], parts: &[&[u8]]) -> Vec<u8> {
-    let mut mac = M::new_from_slice(key).expect("HMAC takes a key of any length");
-    parts.iter().for_each(|part| mac.update(part));
-    mac.finalize().into_bytes().to_vec()
 }

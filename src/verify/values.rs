@@ -56,7 +56,7 @@ impl<'a> Values<'a> {
                 form::is_form(self.request?.1.headers).then(|| form::value(self.body, name))?
             }
             Place::Pointer(pointer) => self.content?.at(pointer).map(|found| found.text.clone()),
-            Place::BodyHash => Some(hex::encode(Sha256::digest(self.body))),
+            Place::BodyHash => Some(hex::encode(crate::digest::sha256(&[self.body]))),
             Place::HashWithout(left_out) => {
                 let mut hash = Sha256::new();
                 json::each_member(self.json()?, |name, value| {

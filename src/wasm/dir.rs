@@ -5,6 +5,8 @@ use std::io::{self, ErrorKind};
 use jiff::Timestamp;
 use wasi::filesystem::types::{Descriptor, DescriptorFlags, ErrorCode, OpenFlags, PathFlags};
 
+use super::segment::WasiSegment;
+use crate::store::log::Segment;
 use crate::store::{Dir, Files, Stat};
 
 const READ_BYTES: usize = 4096;
@@ -15,15 +17,17 @@ const NO_FOLLOW: PathFlags = PathFlags::empty();
 pub(super) struct WasiDir {
     name: String,
     root: Option<Descriptor>,
+    /// WASI does not promise that an append is one atomic write, so the host has to say so.
+    appends: bool,
 }
 
 impl WasiDir {
     /// Only the exact name will do: without `--direct-mounts`, Spin offers a throwaway copy at `/`,
     /// where acknowledged jobs would vanish.
-    pub(super) fn find(name: &str) -> Self {
+    pub(super) fn find(name: &str, appends: bool) -> Self {
         let mut preopens = wasi::filesystem::preopens::get_directories().into_iter();
         let root = preopens.find(|(_, offered)| offered == name).map(|(root, _)| root);
-        Self { name: name.into(), root }
+        Self { name: name.into(), root, appends }
     }
 
     fn run<T>(&self, step: impl FnOnce(&Descriptor) -> Result<T, ErrorCode>) -> io::Result<T> {
@@ -168,6 +172,11 @@ impl Dir for WasiDir {
             let modified = stat.data_modification_timestamp.ok_or(ErrorCode::Unsupported)?;
             Ok(Stat { links: stat.link_count, modified: timestamp(modified) })
         })
+    }
+
+    fn open_segment(&self, path: &str) -> Option<Box<dyn Segment + '_>> {
+        let root = self.root.as_ref().filter(|_| self.appends)?;
+        Some(Box::new(WasiSegment::open(root, path).ok()?))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod dir;
 mod http;
+mod segment;
 
 use jiff::Timestamp;
 use wasi::http::types::{IncomingRequest, ResponseOutparam};
@@ -112,7 +113,8 @@ fn start() -> (Settings, WasiDir) {
         log(&log_line(now(), "ERROR", &Object::default().with("panic", panic.to_string())));
     }));
     let settings: Settings = wasi::cli::environment::get_environment().into_iter().collect();
-    let dir = WasiDir::find(settings.get(Settings::STATE_DIR).unwrap_or("/state"));
+    let appends = settings.flag(Settings::HOST_APPENDS) == Ok(true);
+    let dir = WasiDir::find(settings.get(Settings::STATE_DIR).unwrap_or("/state"), appends);
     (settings, dir)
 }
 
