@@ -2,13 +2,14 @@
 //! step, and then crashes the process or cuts the power in every state that it reaches.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::time::Duration;
 
 use switchboard_api::store::{self, Dir};
 
 use crate::disk::{Disk, Op, Reply, Scripted};
+use crate::explore::Race;
 use crate::{NOW, deliver, pull_request, settings};
 
 #[test]
@@ -58,20 +59,6 @@ struct Model {
     skipped: fn(&Op) -> bool,
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct World {
-    disk: Disk,
-    /// For each actor, the replies that it has had so far.
-    histories: Vec<Vec<Reply>>,
-    errors: usize,
-}
-
-#[derive(Clone)]
-enum Next {
-    Op(Op),
-    Done { acknowledged: bool },
-}
-
 impl Model {
     fn previews(copies: usize) -> Self {
         let disk = Disk::with(&[("tmp/", ""), ("deliveries/", ""), ("queue/claimed/", "")]);
@@ -87,28 +74,14 @@ impl Model {
     }
 
     fn check(&self) -> Result<(), &'static str> {
-        let histories = vec![Vec::new(); self.copies + usize::from(self.sweep)];
-        let mut todo = vec![World { disk: self.disk.clone(), histories, errors: self.errors }];
-        let (mut seen, mut steps, mut disks) = (HashSet::new(), HashMap::new(), HashSet::new());
-        while let Some(world) = todo.pop() {
-            let mut acknowledged = false;
-            for (actor, history) in world.histories.iter().enumerate() {
-                match steps
-                    .entry((actor, history.clone()))
-                    .or_insert_with(|| self.next(actor, history))
-                {
-                    Next::Done { acknowledged: this } => acknowledged |= *this,
-                    Next::Op(op) => todo.extend(
-                        self.outcomes(&world, actor, op).filter(|next| seen.insert(next.clone())),
-                    ),
-                }
-            }
-            disks.insert((world.disk, acknowledged));
-        }
-        assert!(
-            disks.iter().any(|(_, acknowledged)| *acknowledged),
-            "nothing was ever acknowledged"
-        );
+        let race = Race {
+            actors: self.copies + usize::from(self.sweep),
+            act: &|actor, disk| self.act(actor, disk),
+            errors: self.errors,
+            skipped: self.skipped,
+        };
+        let states = race.states(self.disk.clone()).into_iter();
+        let disks: HashSet<_> = states.map(|(disk, actors)| (disk, !actors.is_empty())).collect();
 
         let mut after_cuts = HashSet::new();
         for (disk, acknowledged) in disks {
@@ -121,39 +94,13 @@ impl Model {
         problems.min().map_or(Ok(()), Err)
     }
 
-    /// The step as it should go, and failing both before and after it takes effect.
-    fn outcomes(&self, world: &World, actor: usize, op: &Op) -> impl Iterator<Item = World> {
-        let ways = [(true, false), (false, true), (true, true)]
-            .into_iter()
-            .take(1 + 2 * world.errors.min(1));
-        ways.map(move |(effect, fails)| {
-            let mut next = world.clone();
-            let reply =
-                if effect && !(self.skipped)(op) { next.disk.apply(op) } else { Ok("".into()) };
-            next.histories[actor].push(if fails { Err(ErrorKind::Other) } else { reply });
-            next.errors -= usize::from(fails);
-            next
-        })
-    }
-
-    /// Runs an actor from its start, replaying its history, to learn what it does next.
-    fn next(&self, actor: usize, history: &[Reply]) -> Next {
-        let (mut replies, mut next) = (history.iter().cloned(), None);
-        let acknowledged = self.act(actor, |op| {
-            replies.next().unwrap_or_else(|| {
-                next.get_or_insert(op);
-                Err(ErrorKind::Other)
-            })
-        });
-        next.map_or(Next::Done { acknowledged }, Next::Op)
-    }
-
     fn act(&self, actor: usize, mut disk: impl FnMut(Op) -> Reply) -> bool {
         let dir = Scripted(RefCell::new(|op| match &op {
             Op::Read(path) if path == "sources/hub.toml" => Ok("preset = 'github'".into()),
             Op::Read(path) if !path.starts_with("tmp/") && !path.starts_with("deliveries/") => {
                 Err(ErrorKind::NotFound)
             }
+            Op::Open(_) => Err(ErrorKind::NotFound),
             Op::List(path) if path != "tmp" => Ok("".into()),
             _ => disk(op),
         }));

@@ -2,6 +2,9 @@
 //!
 //! A change to a directory is atomic, and until it is synced a power cut may keep or lose it,
 //! whatever happens to the others. Syncing something new also keeps its name.
+//!
+//! Until an append is synced, a power cut may keep it, tear it or lose it. A sync that fails loses
+//! such appends for good, although they can still be read, and fails once for each open handle.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,7 +12,8 @@ use std::io::{self, ErrorKind};
 use std::rc::Rc;
 
 use switchboard_api::Timestamp;
-use switchboard_api::store::{Dir, Files, Stat};
+use switchboard_api::store::log::{Keeper, Segment};
+use switchboard_api::store::{Dir, Files, Stat, if_exists};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Op {
@@ -23,6 +27,16 @@ pub enum Op {
     SyncDir(String),
     List(String),
     Stat(String),
+    /// Gives a handle: the file, a space, and how many of its syncs had failed.
+    Open(String),
+    Append(Rc<str>, Rc<str>),
+    SyncSegment(Rc<str>),
+    /// Fails unless the path names the handle's file.
+    IsAt(Rc<str>, String),
+    /// Turns this many bytes at the start of a file into zeros.
+    Blank(String, usize),
+    /// Adds to the ledger, which is elsewhere and always durable.
+    Commit(Vec<String>),
 }
 
 pub type Reply = Result<Rc<str>, ErrorKind>;
@@ -43,6 +57,18 @@ pub struct Disk {
     durable: Names,
     unsynced: Vec<Change>,
     synced_files: BTreeSet<String>,
+    appends: Vec<UnsyncedAppend>,
+    failed_syncs: BTreeMap<String, usize>,
+    pub ledger: BTreeSet<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+struct UnsyncedAppend {
+    file: String,
+    start: usize,
+    end: usize,
+    /// No later sync will write it.
+    is_dropped: bool,
 }
 
 impl Disk {
@@ -77,6 +103,16 @@ impl Disk {
         };
         let change = match op {
             Op::Read(path) => return Ok(self.content[&file(path)?].clone()),
+            Op::Open(path) => return Ok(self.handle(&file(path)?)),
+            Op::IsAt(handle, path) if file(path)? == file_of(handle) => return Ok("".into()),
+            Op::IsAt(..) => return Err(ErrorKind::NotFound),
+            Op::Append(handle, text) => return self.append(file_of(handle), text),
+            Op::SyncSegment(handle) => return self.sync_appends(handle),
+            Op::Blank(path, length) => return self.blank(&file(path)?, 0, *length),
+            Op::Commit(entries) => {
+                self.ledger.extend(entries.iter().cloned());
+                return Ok("".into());
+            }
             Op::List(path) | Op::SyncDir(path) if !exists(path) => return Err(ErrorKind::NotFound),
             Op::List(path) => {
                 let inside = self.names.keys().filter(|name| parent(name) == path);
@@ -124,8 +160,64 @@ impl Disk {
         Ok("".into())
     }
 
+    /// What is left of an operation that fails part of the way.
+    pub fn fail(&mut self, op: &Op) -> Reply {
+        match op {
+            Op::Append(handle, text) => drop(self.append(file_of(handle), &text[..text.len() / 2])),
+            Op::SyncSegment(handle) => {
+                let file = file_of(handle);
+                *self.failed_syncs.entry(file.into()).or_default() += 1;
+                self.appends.iter_mut().for_each(|append| append.is_dropped |= append.file == file);
+            }
+            _ => {}
+        }
+        Err(ErrorKind::Other)
+    }
+
+    fn handle(&self, file: &str) -> Rc<str> {
+        format!("{file} {}", self.failed_syncs.get(file).unwrap_or(&0)).into()
+    }
+
+    fn append(&mut self, file: &str, text: &str) -> Reply {
+        let content = self.content.get_mut(file).unwrap();
+        let start = content.len();
+        *content = [content, text].concat().into();
+        let end = content.len();
+        self.appends.push(UnsyncedAppend { file: file.into(), start, end, is_dropped: false });
+        Ok("".into())
+    }
+
+    fn sync_appends(&mut self, handle: &Rc<str>) -> Reply {
+        let file = file_of(handle);
+        self.appends.retain(|append| append.file != file || append.is_dropped);
+        if *handle == self.handle(file) { Ok("".into()) } else { Err(ErrorKind::Other) }
+    }
+
+    fn blank(&mut self, file: &str, start: usize, end: usize) -> Reply {
+        let content = self.content.get_mut(file).unwrap();
+        *content = [&content[..start], &"\0".repeat(end - start), &content[end..]].concat().into();
+        Ok("".into())
+    }
+
     /// Every disk that a power cut could leave.
     pub fn after_power_cuts(&self) -> impl Iterator<Item = Self> {
+        let mut disks = vec![self.clone()];
+        for &UnsyncedAppend { ref file, start, end, is_dropped } in &self.appends {
+            let middle = start.midpoint(end);
+            let lost = [(start, end), (start, middle), (middle, end), (end, end)];
+            let lose = |disk: &Self, (from, to): (usize, usize)| {
+                let mut disk = disk.clone();
+                disk.blank(file, from, to).unwrap();
+                disk
+            };
+            let lost = &lost[..if is_dropped { 3 } else { 4 }];
+            disks =
+                disks.iter().flat_map(|disk| lost.iter().map(|&part| lose(disk, part))).collect();
+        }
+        disks.into_iter().flat_map(|disk| disk.with_changes_lost().collect::<Vec<_>>())
+    }
+
+    fn with_changes_lost(&self) -> impl Iterator<Item = Self> {
         (0..1u32 << self.unsynced.len()).map(|kept| {
             let mut names = self.durable.clone();
             (0..)
@@ -151,7 +243,8 @@ impl Disk {
                 names,
                 synced_files: content.keys().cloned().collect(),
                 content,
-                unsynced: Vec::new(),
+                ledger: self.ledger.clone(),
+                ..Self::default()
             }
         })
     }
@@ -172,6 +265,10 @@ impl Change {
         self.remove.iter().for_each(|name| drop(names.remove(name)));
         names.extend(self.add.clone());
     }
+}
+
+fn file_of(handle: &str) -> &str {
+    handle.split_once(' ').unwrap().0
 }
 
 fn parent(path: &str) -> &str {
@@ -228,5 +325,41 @@ impl<F: FnMut(Op) -> Reply> Dir for Scripted<F> {
     fn stat(&self, path: &str) -> io::Result<Stat> {
         let modified: Timestamp = crate::NOW;
         Ok(Stat { links: self.run(Op::Stat(path.into()))?.parse().unwrap(), modified })
+    }
+    fn open_segment(&self, path: &str) -> Option<Box<dyn Segment + '_>> {
+        Some(Box::new(Opened { dir: self, handle: self.run(Op::Open(path.into())).ok()? }))
+    }
+}
+
+struct Opened<'a, F> {
+    dir: &'a Scripted<F>,
+    handle: Rc<str>,
+}
+
+impl<F: FnMut(Op) -> Reply> Segment for Opened<'_, F> {
+    fn append(&self, parts: &[&[u8]]) -> io::Result<()> {
+        let text = String::from_utf8(parts.concat()).unwrap();
+        self.dir.run(Op::Append(self.handle.clone(), text.into())).map(drop)
+    }
+    fn sync(&self) -> io::Result<()> {
+        self.dir.run(Op::SyncSegment(self.handle.clone())).map(drop)
+    }
+    fn is_at(&self, path: &str) -> io::Result<bool> {
+        Ok(if_exists(self.dir.run(Op::IsAt(self.handle.clone(), path.into())))?.is_some())
+    }
+}
+
+impl<F: FnMut(Op) -> Reply> Keeper for Scripted<F> {
+    fn create_empty(&self, path: &str) -> io::Result<()> {
+        self.sync(self.create(path, &[])?)
+    }
+    fn link(&self, from: &str, to: &str) -> io::Result<()> {
+        Dir::link(self, from, to)
+    }
+    fn remove(&self, path: &str) -> io::Result<()> {
+        Dir::remove(self, path)
+    }
+    fn sync_dir(&self, path: &str) -> io::Result<()> {
+        Dir::sync_dir(self, path)
     }
 }

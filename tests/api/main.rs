@@ -4,6 +4,8 @@ mod batches;
 mod bodies;
 mod commit;
 mod disk;
+mod explore;
+mod log;
 mod names;
 mod presets;
 mod receiving;
