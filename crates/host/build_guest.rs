@@ -6,8 +6,8 @@ use std::{env, fs};
 
 const TARGET: &str = "wasm32-unknown-unknown";
 
-/// Leaves `artifact`, a path under the profile's directory, in `OUT_DIR`.
-pub fn build(artifact: &str, cargo_args: &[&str], inputs: &[&str]) {
+/// Leaves `artifact`, a path under the profile's directory, in `OUT_DIR`, and says where.
+pub fn build(artifact: &str, cargo_args: &[&str], inputs: &[&str]) -> PathBuf {
     let path = |name| PathBuf::from(env::var_os(name).expect("set by cargo"));
     let (package, out) = (path("CARGO_MANIFEST_DIR"), path("OUT_DIR"));
     let root = package.ancestors().find(|dir| dir.join("wit").is_dir()).expect("in the workspace");
@@ -31,8 +31,9 @@ pub fn build(artifact: &str, cargo_args: &[&str], inputs: &[&str]) {
         exit(1);
     }
     let built = target_dir.join(TARGET).join("component").join(artifact);
-    fs::copy(&built, out.join(built.file_name().expect("a file")))
-        .expect("the component was built");
+    let copy = out.join(built.file_name().expect("a file"));
+    fs::copy(&built, &copy).expect("the component was built");
+    copy
 }
 
 fn require_target(rustc: &Path) {

@@ -1,9 +1,18 @@
 //! The cheapest safe way to make a batch of files durable.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::time::Instant;
+
+/// A file or directory that a request wants synced.
+pub(crate) struct Written {
+    pub(crate) file: Arc<File>,
+    /// For a segment of the inbox log: a moment between its being opened and appended to.
+    pub(crate) appended_at: Option<Instant>,
+}
 
 /// The filesystem that holds the state directory.
 pub(crate) struct Disk {
@@ -20,17 +29,27 @@ impl Disk {
         Self { trusts_syncfs: whole::is_trusted(&root), root }
     }
 
-    pub(crate) fn sync(&self, files: &[&File]) -> io::Result<()> {
-        if self.trusts_syncfs && files.len() >= Self::MANY && whole::is_cheap() {
-            return whole::sync(&self.root);
+    pub(crate) fn sync(&self, files: &[&Written]) -> io::Result<()> {
+        if let [only] = files {
+            return only.file.sync_all();
         }
-        // Many requests wait for the same directory.
-        let identify = |file: &&File| file.metadata().map(|meta| (meta.dev(), meta.ino()));
-        let distinct = files.iter().map(|file| Ok((identify(file)?, file)));
-        distinct
-            .collect::<io::Result<BTreeMap<_, _>>>()?
-            .values()
-            .try_for_each(|file| file.sync_all())
+        // A descriptor is told of the write errors since it was opened. The one that was appended to
+        // first was open before any of these appends, so it can answer for them all.
+        let mut files = files.to_vec();
+        files.sort_by_key(|written| written.appended_at);
+        let (mut shared, mut distinct) = (BTreeSet::new(), Vec::new());
+        for Written { file, appended_at } in files {
+            let meta = file.metadata()?;
+            let is_shared = meta.is_dir() || appended_at.is_some();
+            if is_shared && !shared.insert((meta.dev(), meta.ino())) {
+                continue;
+            }
+            distinct.push(file);
+            if self.trusts_syncfs && distinct.len() == Self::MANY && whole::is_cheap() {
+                return whole::sync(&self.root);
+            }
+        }
+        distinct.into_iter().try_for_each(|file| file.sync_all())
     }
 }
 

@@ -45,6 +45,7 @@ pub(crate) fn link(options: &Options, max_body: usize) -> wasmtime::Result<Insta
         &Default::default(),
         State::http,
     )?;
+    crate::assists::add_to_linker(&mut linker, max_memory(max_body))?;
 
     linker.allow_shadowing(true);
     linker.instance("wasi:filesystem/types@0.2.12")?.func_wrap_async(
@@ -67,6 +68,10 @@ pub(crate) fn link(options: &Options, max_body: usize) -> wasmtime::Result<Insta
     linker.instantiate_pre(&component)
 }
 
+fn max_memory(max_body: usize) -> usize {
+    8 * max_body + (64 << 20)
+}
+
 fn engine(cache: Option<Cache>, max_body: usize) -> wasmtime::Result<Engine> {
     // One more than the requests, for the sweep.
     let slots = MAX_INSTANCES as u32 + 1;
@@ -76,7 +81,7 @@ fn engine(cache: Option<Cache>, max_body: usize) -> wasmtime::Result<Engine> {
         .total_memories(slots)
         .total_tables(slots * 2)
         .total_stacks(slots)
-        .max_memory_size(8 * max_body + (64 << 20))
+        .max_memory_size(max_memory(max_body))
         // Rewriting the few pages that a request touched is far cheaper than faulting them in again.
         .linear_memory_keep_resident(512 << 10)
         .table_keep_resident(64 << 10)

@@ -52,6 +52,8 @@ impl Guest {
         // Out here the state directory's variable is a path on the host, which means nothing inside.
         let env = options.settings.iter().filter(|(name, _)| *name != Settings::STATE_DIR);
         let env = env.chain([(Settings::HOST_SWEEPS, "1")]);
+        let is_unset = options.settings.get(Settings::HOST_APPENDS).is_none();
+        let env = env.chain(is_unset.then_some((Settings::HOST_APPENDS, "1")));
         Ok(Self {
             state_dir: StateDir::new(options)?,
             pre: engine::link(options, max_body)

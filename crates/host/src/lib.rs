@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod admission;
+mod assists;
 mod capacity;
 mod connections;
 mod disk;
@@ -28,4 +29,4 @@ pub use crate::error::Error;
 pub use crate::host::Host;
 pub use crate::log::Log;
 pub use crate::metrics::Metrics;
-pub use crate::options::{COMPONENT, Limits, Mount, Options};
+pub use crate::options::{COMPONENT, HOSTED_COMPONENT, Limits, Mount, Options};

@@ -9,8 +9,11 @@ use switchboard_api::config::Settings;
 use crate::log::Log;
 use crate::metrics::Metrics;
 
-/// The stock component: the same bytes that run under `wasmtime serve` and Spin.
+/// The stock component: it imports only WASI, and runs under `wasmtime serve` and Spin too.
 pub const COMPONENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/switchboard_api.wasm"));
+
+/// The same source, built to hash and append through this host, which is faster.
+pub const HOSTED_COMPONENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hosted.wasm"));
 
 /// What [`Host::new`](crate::Host::new) takes. Start from [`Options::new`].
 #[non_exhaustive]
@@ -19,7 +22,7 @@ pub struct Options {
     pub state_dir: PathBuf,
     /// The component's whole environment.
     pub settings: Settings,
-    /// A component of the same world; [`COMPONENT`] by default.
+    /// A component of the same world; [`HOSTED_COMPONENT`] by default.
     pub component: Cow<'static, [u8]>,
     /// Lets one instance serve many requests. Faster, but a request that took an instance over
     /// would see later ones.
@@ -42,7 +45,7 @@ impl Options {
         Self {
             state_dir: state_dir.into(),
             settings: Settings::from_env(),
-            component: COMPONENT.into(),
+            component: HOSTED_COMPONENT.into(),
             reuse_instances: false,
             cache: true,
             mount: Mount { name: "/state".into(), writable: true },

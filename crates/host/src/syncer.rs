@@ -5,13 +5,13 @@
 
 use std::fs::File;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 use std::{io, iter};
 
 use tokio::sync::oneshot;
 
-use crate::disk::Disk;
+use crate::disk::{Disk, Written};
 use crate::metrics::Metrics;
 
 /// A batch costs about as much CPU as a request, so under load it waits a little to fill: this long
@@ -20,8 +20,8 @@ const LINGER_EACH: Duration = Duration::from_micros(50);
 const MAX_LINGER: Duration = Duration::from_millis(3);
 const FEW: usize = 8;
 
-type Waiter = (Arc<File>, oneshot::Sender<Result<(), Arc<io::Error>>>);
-type SyncFiles = dyn Fn(&[&File]) -> io::Result<()> + Send + Sync;
+type Waiter = (Written, oneshot::Sender<Result<(), Arc<io::Error>>>);
+type SyncFiles = dyn Fn(&[&Written]) -> io::Result<()> + Send + Sync;
 
 pub(crate) struct Syncer {
     /// Each session holds it too, so its count says how many requests are under way.
@@ -39,6 +39,7 @@ pub(crate) struct Session {
     queue: Arc<mpsc::Sender<Waiter>>,
     shared: Arc<Shared>,
     failures_at_start: u64,
+    appended_at: OnceLock<Instant>,
 }
 
 impl Syncer {
@@ -61,7 +62,7 @@ impl Syncer {
                 let crowd = sessions.strong_count().saturating_sub(FEW);
                 std::thread::sleep(MAX_LINGER.min(LINGER_EACH * crowd as u32));
                 let batch: Vec<_> = iter::once(first).chain(waiting.try_iter()).collect();
-                let files: Vec<&File> = batch.iter().map(|(file, _)| &**file).collect();
+                let files: Vec<_> = batch.iter().map(|(file, _)| file).collect();
                 let result = shared.run(&files).map_err(Arc::new);
                 batch.into_iter().for_each(|(_, waiter)| drop(waiter.send(result.clone())));
             }
@@ -72,18 +73,29 @@ impl Syncer {
     /// Call before the request writes anything, and drop the session when the request ends.
     pub(crate) fn session(&self) -> Session {
         let failures_at_start = self.shared.failures.load(Ordering::SeqCst);
-        Session { queue: self.queue.clone(), shared: self.shared.clone(), failures_at_start }
+        Session {
+            queue: self.queue.clone(),
+            shared: self.shared.clone(),
+            failures_at_start,
+            appended_at: OnceLock::new(),
+        }
     }
 }
 
 impl Shared {
-    fn run(&self, files: &[&File]) -> io::Result<()> {
+    fn run(&self, files: &[&Written]) -> io::Result<()> {
         (self.sync)(files).inspect_err(|_| _ = self.failures.fetch_add(1, Ordering::SeqCst))
     }
 }
 
 impl Session {
+    /// Call between opening a segment of the inbox log and appending to it.
+    pub(crate) fn will_append(&self) {
+        self.appended_at.get_or_init(Instant::now);
+    }
+
     pub(crate) async fn sync(&self, file: Arc<File>) -> io::Result<()> {
+        let file = Written { file, appended_at: self.appended_at.get().copied() };
         if self.is_alone().await {
             // With nobody to share with, handing over to another thread would only add delay.
             self.shared.run(&[&file])?;

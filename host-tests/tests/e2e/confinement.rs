@@ -12,12 +12,12 @@ use crate::support::{assert_has, embedded};
 
 const GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/switchboard_test_guest.wasm"));
 
-#[test]
-fn the_component_imports_exactly_what_wit_lists() {
+/// Each function that a component imports, with its interface.
+fn imported_by(component: &[u8]) -> BTreeSet<String> {
     let mut config = wasmtime::Config::new();
     config.cranelift_opt_level(wasmtime::OptLevel::None);
     let engine = wasmtime::Engine::new(&config).unwrap();
-    let component = Component::new(&engine, switchboard_host::COMPONENT).unwrap();
+    let component = Component::new(&engine, component).unwrap();
     let mut imported = BTreeSet::new();
     for (interface, item) in component.component_type().imports(&engine) {
         let ComponentItem::ComponentInstance(instance) = item.ty else {
@@ -30,11 +30,14 @@ fn the_component_imports_exactly_what_wit_lists() {
             functions.map(|(name, _)| format!("{} {name}", interface.split('@').next().unwrap())),
         );
     }
+    imported
+}
 
+fn listed_in(world: &str) -> BTreeSet<String> {
     let mut listed = BTreeSet::new();
     let mut resolve = wit_parser::Resolve::new();
     let (package, _) = resolve.push_dir(repository().join("wit")).unwrap();
-    for item in resolve.worlds[resolve.packages[package].worlds["receiver"]].imports.values() {
+    for item in resolve.worlds[resolve.packages[package].worlds[world]].imports.values() {
         let wit_parser::WorldItem::Interface { id, .. } = item else {
             panic!("{item:?} is not an interface")
         };
@@ -46,7 +49,20 @@ fn the_component_imports_exactly_what_wit_lists() {
                 .map(|name| format!("{} {name}", interface.split('@').next().unwrap())),
         );
     }
-    assert_eq!(imported, listed);
+    listed
+}
+
+#[test]
+fn the_build_for_our_host_imports_only_the_host_interface_besides() {
+    let (imported, stock) =
+        (imported_by(switchboard_host::HOSTED_COMPONENT), listed_in("receiver"));
+    assert_eq!(&imported - &stock, &listed_in("hosted") - &stock);
+}
+
+#[test]
+fn the_component_imports_exactly_what_wit_lists() {
+    let listed = listed_in("receiver");
+    assert_eq!(imported_by(switchboard_host::COMPONENT), listed);
     assert!(!listed.iter().any(|name| name.contains("sockets")
         || name.contains("outgoing-handler")
         || name.contains("outgoing-request")));
@@ -119,6 +135,7 @@ fn serve_passes_on_only_the_receivers_settings() {
         .env("GITHUB_TOKEN", "hidden")
         .env("SWITCHBOARD_ALLOW_FORKS", "1");
     let seen = Server::start(&mut serve, &addr).send(&Request::get("/env")).body;
-    assert_eq!(seen, r#"[("SWITCHBOARD_ALLOW_FORKS", "1"), ("SWITCHBOARD_HOST_SWEEPS", "1")]"#);
+    let names = ["SWITCHBOARD_ALLOW_FORKS", "SWITCHBOARD_HOST_SWEEPS", "SWITCHBOARD_HOST_APPENDS"];
+    assert_eq!(seen, format!("{:?}", names.map(|name| (name, "1"))));
     assert!(!site.path("switchboard.db").exists());
 }

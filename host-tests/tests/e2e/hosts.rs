@@ -52,6 +52,13 @@ fn our_host_conforms_and_the_harness_leaves_no_trace() {
 }
 
 #[test]
+fn the_stock_component_conforms_in_our_host() {
+    let site = Site::sqlite();
+    std::fs::write(site.path("stock.wasm"), switchboard_host::COMPONENT).unwrap();
+    conforms(&site, &site.serve(&["--component", "stock.wasm"]).peer);
+}
+
+#[test]
 fn our_host_conforms_with_instances_reused() {
     let site = Site::sqlite();
     conforms(&site, &site.serve(&["--reuse-instances"]).peer);

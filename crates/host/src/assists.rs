@@ -1,0 +1,61 @@
+//! The `host` interface of `wit/world.wit`: work that is slow or unsure through WASI alone.
+//!
+//! It gives a guest no new power. The hashes are pure, and an append needs a file that the guest has
+//! opened for writing.
+
+use std::fs::File;
+use std::io::{self, IoSlice, Write};
+
+use rustix::fs::{OFlags, fcntl_setfl};
+use switchboard_api::digest;
+use wasmtime::component::{Linker, Resource, WasmList};
+use wasmtime::{StoreContextMut, ensure};
+use wasmtime_wasi::filesystem::Descriptor;
+use wasmtime_wasi::p2::bindings::filesystem::types::ErrorCode;
+
+use crate::state::State;
+
+type Store<'a> = StoreContextMut<'a, State>;
+/// Byte strings that stay in the guest's memory.
+type Parts = Vec<WasmList<u8>>;
+
+/// A guest cannot be interrupted inside a call, and its parts may overlap, so their sum is limited.
+pub(crate) fn add_to_linker(linker: &mut Linker<State>, max_bytes: usize) -> wasmtime::Result<()> {
+    let mut host = linker.instance("switchboard:receiver/host@0.1.0")?;
+    host.func_wrap("sha256", move |store: Store<'_>, (parts,): (Parts,)| {
+        Ok((digest::sha256(&borrow(&store, &parts, max_bytes)?),))
+    })?;
+    host.func_wrap("crc32", move |store: Store<'_>, (parts,): (Parts,)| {
+        Ok((digest::crc32(&borrow(&store, &parts, max_bytes)?),))
+    })?;
+    host.func_wrap(
+        "append",
+        move |store: Store<'_>, (file, parts): (Resource<Descriptor>, Parts)| {
+            let Descriptor::File(file) = store.data().table.get(&file)? else {
+                return Ok((Err(ErrorCode::IsDirectory),));
+            };
+            store.data().syncs.iter().for_each(|session| session.will_append());
+            Ok((append(&file.file, &borrow(&store, &parts, max_bytes)?).map_err(ErrorCode::from),))
+        },
+    )
+}
+
+fn borrow<'a>(
+    store: &'a Store<'_>,
+    parts: &Parts,
+    max_bytes: usize,
+) -> wasmtime::Result<Vec<&'a [u8]>> {
+    let bytes: usize = parts.iter().map(WasmList::len).sum();
+    ensure!(bytes <= max_bytes, "it passed {bytes} bytes to the host at once");
+    Ok(parts.iter().map(|part| part.as_le_slice(store)).collect())
+}
+
+/// One write and never a second, since another writer's could come between them.
+fn append(mut file: &File, parts: &[&[u8]]) -> io::Result<()> {
+    fcntl_setfl(file, OFlags::APPEND)?;
+    let slices: Vec<_> = parts.iter().map(|part| IoSlice::new(part)).collect();
+    match file.write_vectored(&slices)? == parts.iter().map(|part| part.len()).sum::<usize>() {
+        true => Ok(()),
+        false => Err(io::ErrorKind::WriteZero.into()),
+    }
+}
