@@ -25,6 +25,7 @@ impl Session {
     /// Works until `shutdown`, or until the ledger's file is replaced.
     pub(crate) async fn run(self, shutdown: impl Future<Output = ()>) -> Result<()> {
         let Self { context, files, driver } = self;
+        files.start_log().await;
         tracing::info!(handlers = context.plan().config().handlers.len(), "working");
         let mut tasks = JoinSet::new();
         tasks.spawn(files.watch());

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use serde_json::Value;
 use switchboard_worker::sqlx::{self, AnyConnection, Connection};
-use switchboard_worker::{Config, Worker};
+use switchboard_worker::{Config, StateDir, Worker};
 use tempfile::TempDir;
 
 use super::{Process, Server, block_on, built, free_addr, output};
@@ -85,6 +85,21 @@ impl Site {
         files
     }
 
+    /// How many deliveries wait in the inbox, as files or in its log.
+    pub fn waiting(&self) -> usize {
+        let log = self.path(".switchboard/inbox/log");
+        let files = self.files("inbox").iter().filter(|file| !file.starts_with(&log)).count();
+        let dir = StateDir::open(&self.path(".switchboard")).expect("the state directory");
+        files + dir.log_backlog().expect("the log").count
+    }
+
+    /// Runs a worker for a moment, after which the receiver appends to the inbox log.
+    pub fn start_log(&self) {
+        assert!(
+            self.work().stop().success() && self.path(".switchboard/inbox/log/current").exists()
+        );
+    }
+
     /// Replaces `switchboard.toml` with the database's line and `text`.
     pub fn configure(&self, text: &str) {
         self.write("switchboard.toml", &format!("database = {:?}\n{text}", self.database));
@@ -153,6 +168,8 @@ impl Site {
         let args = [
             "serve",
             "-Scli",
+            "--env",
+            "SWITCHBOARD_HOST_APPENDS=1",
             "--addr",
             &addr,
             "--dir",

@@ -60,9 +60,7 @@ fn a_row_that_the_database_refuses_is_set_aside_and_blocks_no_other(site: Site) 
         site.sql(&format!("INSERT INTO switchboard_emit (event_type, payload, event_id) VALUES ('thing', '1', '{id}')"));
     }
     let mut worker = site.work();
-    wait_until("the others are done", || {
-        site.count("processed") == 4 && site.files("inbox").is_empty()
-    });
+    wait_until("the others are done", || site.count("processed") == 4 && site.waiting() == 0);
     worker.wait_for(r#""set aside an emitted event","event_id":"bad""#);
     assert_has(std::fs::read_to_string(&site.files("rejected")[0]).unwrap(), r#""event_id":"bad""#);
     assert_eq!(worker.log().matches("not_this_one").count(), 2);

@@ -9,26 +9,25 @@ use switchboard_host_tests::rig::{Sink, Site, output, wait_until};
 use crate::support::{assert_has, handler, once, pull_request, states, url_handler};
 
 on_both_databases!(
-    a_message_reaches_its_handler_and_its_marker_keeps_no_payload,
+    a_message_reaches_its_handler_and_leaves_no_marker,
     a_second_copy_of_a_file_is_dropped
 );
 
-fn a_message_reaches_its_handler_and_its_marker_keeps_no_payload(site: Site) {
+fn a_message_reaches_its_handler_and_leaves_no_marker(site: Site) {
     let sink = Sink::ok();
     site.source("shop", "stripe");
     site.configure(&url_handler("shop", &sink, ""));
     let (server, mut worker) = (site.serve(&[]), site.work());
     server.send(&pull_request("acme/site", 1, "opened", 0));
     server.send(&Site::stripe("evt_1", "cus_1"));
-    wait_until("it is handled", || site.count("processed") == 1 && site.files("inbox").is_empty());
+    wait_until("it is handled", || site.count("processed") == 1 && site.waiting() == 0);
     assert_eq!(sink.received()[0].json()["payload"]["id"], "evt_1");
 
-    let sizes: Vec<_> =
-        site.files("deliveries").iter().map(|marker| marker.metadata().unwrap().len()).collect();
-    assert!(sizes.len() == 2 && sizes.contains(&1), "{sizes:?}");
+    assert_eq!(site.files("deliveries").len(), 1, "only the job has a marker");
     assert_eq!(server.send(&Site::stripe("evt_1", "cus_1")).status, 200);
+    wait_until("the copy is dropped", || site.waiting() == 0);
     assert!(worker.stop().success());
-    assert_eq!((site.files("inbox").len(), sink.count()), (0, 1));
+    assert_eq!((site.waiting(), sink.count()), (0, 1));
     assert_eq!(
         site.files("queue")[0].parent().unwrap(),
         site.path(".switchboard/queue"),
@@ -128,7 +127,5 @@ fn links_in_place_of_directories_are_not_followed() {
     once(&site);
     assert_eq!(states(&site), ["processed"; 2]);
     assert_eq!(files_under(&site.path("outside")).len(), 1);
-    assert!(
-        files_under(&site.path("markers")).iter().all(|file| file.metadata().unwrap().len() > 1)
-    );
+    assert_eq!(files_under(&site.path("markers")).len(), 3, "none was deleted through the link");
 }

@@ -124,7 +124,7 @@ fn status_fails_when_work_waits_and_nothing_consumes_it(site: Site) {
     site.serve(&[]).send(&Site::stripe("evt_1", "c"));
     assert_has(site.fail(&["status"], ""), "1 files wait in inbox/ and no worker is running");
     let mut worker = site.work();
-    wait_until("it is taken in", || site.files("inbox").is_empty());
+    wait_until("it is taken in", || site.waiting() == 0);
     let status = site.json(&["status"], "").remove(0);
     assert_eq!(
         (&status["counts"], &status["oldest_pending"]["id"]),

@@ -23,13 +23,11 @@ fn files_wait_while_there_is_no_ledger_and_go_into_the_next_one() {
     remove_ledger(&site);
     (0..5).for_each(|n| assert_eq!(server.send(&Site::stripe(&n.to_string(), "c")).status, 200));
     worker.wait_for("deliveries wait as files until there is a ledger");
-    assert_eq!((site.files("inbox").len(), sink.count()), (5, 0));
+    assert_eq!((site.waiting(), sink.count()), (5, 0));
     assert!(!site.path("switchboard.db").exists(), "one that is being restored is not overwritten");
 
     site.run(&["migrate"], "");
-    wait_until("they are handled", || {
-        site.count("processed") == 5 && site.files("inbox").is_empty()
-    });
+    wait_until("they are handled", || site.count("processed") == 5 && site.waiting() == 0);
     assert!(worker.stop().success());
 }
 
@@ -42,9 +40,7 @@ fn a_ledger_that_is_moved_into_place_is_taken_up_whole() {
     other.run(&["migrate"], "");
     let (server, mut worker) = (site.serve(&[]), site.work());
     server.send(&Site::stripe("before", "c"));
-    wait_until("the first is handled", || {
-        site.count("processed") == 1 && site.files("inbox").is_empty()
-    });
+    wait_until("the first is handled", || site.count("processed") == 1 && site.waiting() == 0);
 
     fs::rename(other.path("switchboard.db"), site.path("switchboard.db")).unwrap();
     server.send(&Site::stripe("after", "c"));

@@ -68,6 +68,13 @@ impl Doctor {
         let fix =
             "use a local, writable ext4, XFS or Btrfs filesystem, and give this user the directory";
         self.require("create, sync, link and rename", rehearse(dir), fix);
+        if let Err(error) = dir.check_log() {
+            self.warn(
+                "inbox log",
+                format!("this user cannot append to inbox/log/current: {error}"),
+                "give the receiver and the worker one group and a umask of 007; until then the receiver writes files, which is slower",
+            );
+        }
         let Some(space) = self.require("filesystem", rustix::fs::statvfs(dir.path()), fix) else {
             return;
         };

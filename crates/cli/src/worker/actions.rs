@@ -121,6 +121,11 @@ impl Args {
             )?;
         }
         let done = mode.with_progress("erased", total, erase).await?;
+        if let waiting @ 1.. = operations.waiting_in_inbox() {
+            output::note(format!(
+                "Not searched: {waiting} waiting in inbox/. Erase again once a worker has taken them in."
+            ));
+        }
         if done.needs_compacting {
             output::note(
                 "Pieces may remain in the file's unused space: run `switchboard compact` at a quiet time.",

@@ -36,11 +36,13 @@ impl Waiting {
     }
 }
 
-/// What a file holds.
+/// What a file or a record holds.
 pub(super) struct Document {
     pub(super) messages: Vec<NewMessage>,
-    /// The marker to empty when the file goes.
+    /// The marker to delete when the file goes.
     pub(super) marker: Option<Key>,
+    /// When it arrived.
+    pub(super) millisecond: i64,
     /// Receipts made in one millisecond sort in the order in which they were made.
     pub(super) receipt: Option<Uuid>,
 }
@@ -61,23 +63,36 @@ pub(super) struct Listing {
     pub(super) failures: Vec<(&'static str, io::Error)>,
 }
 
-/// The files that wait, such that none comes before one that was acknowledged before it arrived.
+/// The millisecond in which a pass began. What arrived in it or since is left for the next pass.
 ///
-/// A listing can miss a file that appears while it is being made, and still see a later one. But if
-/// a file arrived before the listing began, whatever was acknowledged before that was already there.
-pub(super) fn list(dir: &StateDir, plan: &Plan) -> Listing {
-    let listing = list_settled(dir, plan);
-    if !listing.has_more || !listing.files.is_empty() {
-        return listing;
+/// A pass can miss a delivery that appears while it looks, and still see a later one. But if one
+/// arrived before the pass began, whatever was acknowledged before that was already there.
+#[derive(Clone, Copy)]
+pub(super) struct CutOff(i64);
+
+impl CutOff {
+    pub(super) fn now() -> Self {
+        Self(Timestamp::now().as_millisecond())
     }
-    // All that there is arrived within this millisecond, so wait for the next.
-    let into_millisecond = Timestamp::now().subsec_nanosecond().unsigned_abs() % 1_000_000;
-    std::thread::sleep(Duration::from_millis(1) - Duration::from_nanos(into_millisecond.into()));
-    list_settled(dir, plan)
+
+    /// A time later than now comes of a clock that was set back, and is not waited for.
+    pub(super) fn excludes(self, arrived: i64) -> bool {
+        self.0 <= arrived && arrived <= Self::now().0
+    }
+
+    /// Blocks until a new pass would have a later cut-off.
+    pub(super) fn wait_until_past(self) {
+        let now = Timestamp::now();
+        if now.as_millisecond() == self.0 {
+            let into_millisecond = now.subsec_nanosecond().unsigned_abs() % 1_000_000;
+            std::thread::sleep(Duration::from_nanos((1_000_000 - into_millisecond).into()));
+        }
+    }
 }
 
-fn list_settled(dir: &StateDir, plan: &Plan) -> Listing {
-    let (began, mut listing) = (Timestamp::now().as_millisecond(), Listing::default());
+/// The files that wait, such that none comes before one that was acknowledged before it arrived.
+pub(super) fn list(dir: &StateDir, plan: &Plan, cut_off: CutOff) -> Listing {
+    let mut listing = Listing::default();
     for &directory in directories(plan) {
         match dir.list(directory, ".json") {
             Ok(names) => {
@@ -86,12 +101,10 @@ fn list_settled(dir: &StateDir, plan: &Plan) -> Listing {
             Err(error) => listing.failures.push((directory, error)),
         }
     }
-    // A time later still comes of a clock that was set back, and is not waited for.
-    let during = began..=Timestamp::now().as_millisecond();
     let found = listing.files.len();
     listing
         .files
-        .retain(|file| !file.millisecond().is_some_and(|arrived| during.contains(&arrived)));
+        .retain(|file| !file.millisecond().is_some_and(|arrived| cut_off.excludes(arrived)));
     listing.has_more = listing.files.len() < found;
     listing.files.sort_unstable_by(|a, b| b.cmp(a));
     listing
@@ -101,23 +114,31 @@ fn list_settled(dir: &StateDir, plan: &Plan) -> Listing {
 /// watching `queue/`. `InvalidData` and `FileTooLarge` mean that the file is wrong in itself.
 pub(super) fn read(dir: &StateDir, plan: &Plan, file: &mut Waiting) -> io::Result<Document> {
     if file.directory == INBOX {
-        let text = read_text(dir, file, max_document_bytes(LARGEST_BODY))?;
-        let (envelope, payload) = Envelope::parse(&text).map_err(invalid)?;
-        let messages = pipeline::from_delivery(plan, &envelope, &payload);
-        return Ok(Document {
-            messages,
-            marker: Some(envelope.key()),
-            receipt: Some(envelope.receipt_id),
-        });
+        return read_message(
+            plan,
+            &dir.read_whole(&file.path(), max_document_bytes(LARGEST_BODY))?,
+        );
     }
     if file.directory == QUEUE {
         claim(dir, file)?;
     }
-    let job = parse_job(&read_text(dir, file, LARGEST_JOB)?).map_err(invalid)?;
+    let job = parse_job(as_text(&dir.read_whole(&file.path(), LARGEST_JOB)?)?).map_err(invalid)?;
     Ok(Document {
         messages: vec![pipeline::from_job(plan, &job)],
         marker: None,
+        millisecond: job.job_id.time().as_millisecond(),
         receipt: job.receipt_id,
+    })
+}
+
+/// Reads the text of a message file, which may have come from the log.
+pub(super) fn read_message(plan: &Plan, bytes: &[u8]) -> io::Result<Document> {
+    let (envelope, payload) = Envelope::parse(as_text(bytes)?).map_err(invalid)?;
+    Ok(Document {
+        messages: pipeline::from_delivery(plan, &envelope, &payload),
+        marker: Some(envelope.key()),
+        millisecond: envelope.message_id.time().as_millisecond(),
+        receipt: Some(envelope.receipt_id),
     })
 }
 
@@ -143,9 +164,8 @@ fn parse_job(text: &str) -> Result<Job, String> {
     Job::parse(text, &policy)
 }
 
-fn read_text(dir: &StateDir, file: &Waiting, limit: usize) -> io::Result<String> {
-    String::from_utf8(dir.read_whole(&file.path(), limit)?)
-        .map_err(|error| invalid(error.to_string()))
+fn as_text(bytes: &[u8]) -> io::Result<&str> {
+    str::from_utf8(bytes).map_err(|error| invalid(error.to_string()))
 }
 
 pub(super) fn invalid(why: String) -> io::Error {

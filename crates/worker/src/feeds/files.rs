@@ -1,67 +1,35 @@
-//! Takes the receiver's files into the ledger.
+//! Takes the receiver's files, and the records of its log, into the ledger.
 //!
-//! A file is deleted only after the ledger has committed it. The ledger drops a second copy, so
-//! any step can be repeated after a crash.
+//! Each is deleted only after the ledger has committed it. The ledger drops a second copy, so any
+//! step can be repeated after a crash.
 
-use std::collections::{BTreeMap, HashSet};
-use std::fs::File;
-use std::io::{self, ErrorKind};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use notify::{EventKindMask, RecursiveMode, Watcher};
-use parking_lot::Mutex;
-use switchboard_api::store::{Key, if_exists};
-use switchboard_ledger::{BATCH_BYTES, BATCH_MESSAGES, NewMessage};
+use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use switchboard_api::store::log::LOG;
 use tokio::sync::Notify;
 
-use super::documents::{self, Waiting};
+use super::directory::{Batch, Directory, Read, Unread};
+use super::documents;
+use super::log::Stay;
 use super::pipeline::{Step, Storing};
 use crate::context::Context;
-use crate::error::{Error, Result};
-use crate::plan::Plan;
-use crate::state_dir::StateDir;
+use crate::error::Result;
 
 /// The scan behind the file events, which can be missed.
 const SCAN_INTERVAL: Duration = Duration::from_millis(500);
 /// Under load, waiting a moment makes batches larger and commits fewer.
 const LINGER: Duration = Duration::from_millis(20);
-const MAX_REPORTED: usize = 10_000;
 
 pub(crate) struct Files {
     context: Arc<Context>,
     directory: Arc<Directory>,
 }
 
-/// The state directory, for as long as its path leads to it. Its methods block.
-struct Directory {
-    dir: StateDir,
-    /// Tells `status` that a worker is here.
-    _presence: File,
-    /// So that a problem which lasts is logged once, not at each scan.
-    reported: Mutex<HashSet<String>>,
-}
-
-/// Files that have been read, and their messages in order of arrival.
-#[derive(Default)]
-struct Batch {
-    files: Vec<Taken>,
-    messages: Vec<NewMessage>,
-}
-
-struct Taken {
-    path: String,
-    marker: Option<Key>,
-    /// The position in the batch after its last message.
-    end: usize,
-    /// Why the database will not take it.
-    refusal: Option<String>,
-}
-
 /// What one pass over the directory did.
 struct Pass {
-    files: usize,
+    documents: usize,
     has_more: bool,
 }
 
@@ -71,13 +39,19 @@ impl Files {
         Ok(Self { context, directory })
     }
 
-    /// Takes files as they come, and never returns.
+    /// Starts the inbox log, unless there is one. Each later pass would too.
+    pub(crate) async fn start_log(&self) {
+        self.blocking(Directory::start_log).await;
+    }
+
+    /// Takes deliveries as they come, and never returns.
     pub(crate) async fn watch(mut self) {
         let changed = Arc::new(Notify::new());
         let wake = changed.clone();
-        let arrivals = notify::Config::default()
-            .with_event_kinds(EventKindMask::CREATE | EventKindMask::MODIFY_NAME);
-        let mut watcher = notify::RecommendedWatcher::new(move |_| wake.notify_one(), arrivals)
+        let arrivals = notify::Config::default().with_event_kinds(
+            EventKindMask::CREATE | EventKindMask::MODIFY_NAME | EventKindMask::MODIFY_DATA,
+        );
+        let mut watcher = RecommendedWatcher::new(move |_| wake.notify_one(), arrivals)
             .inspect_err(
                 |error| tracing::warn!(%error, "no file events, so scanning twice a second"),
             )
@@ -87,21 +61,22 @@ impl Files {
         loop {
             tokio::select! {
                 () = changed.notified() => {}
-                // Again each time, since a directory may be new or replaced.
-                _ = scan.tick() => for name in documents::directories(&self.context.plan()) {
-                    let path = self.directory.dir.path().join(name);
-                    let _ = watcher.as_mut().map(|watcher| watcher.watch(&path, RecursiveMode::NonRecursive));
-                },
+                _ = scan.tick() => self.set_watching(&mut watcher, true),
             }
-            match self.take_waiting().await {
-                Ok(Pass { files, has_more }) => {
-                    if has_more {
-                        changed.notify_one();
-                    }
-                    if files > 1 {
-                        tokio::time::sleep(LINGER).await;
-                    }
+            let mut pass = self.take_waiting(Stay::Lasting).await;
+            if pass.as_ref().is_ok_and(Pass::is_busy) {
+                // An event for each delivery would wake a thread to say what is known already.
+                self.set_watching(&mut watcher, false);
+                while pass.as_ref().is_ok_and(Pass::is_busy) {
+                    tokio::time::sleep(LINGER).await;
+                    pass = self.take_waiting(Stay::Lasting).await;
                 }
+                self.set_watching(&mut watcher, true);
+                changed.notify_one();
+            }
+            match pass {
+                Ok(Pass { has_more: true, .. }) => changed.notify_one(),
+                Ok(_) => {}
                 Err(error) => {
                     tracing::error!(%error, "cannot take files in; they stay where they are");
                     tokio::time::sleep(SCAN_INTERVAL).await;
@@ -110,53 +85,67 @@ impl Files {
         }
     }
 
+    /// Watching is asked for again and again, since a directory may be new or replaced.
+    fn set_watching(&self, watcher: &mut Option<RecommendedWatcher>, is_wanted: bool) {
+        let Some(watcher) = watcher else { return };
+        for name in documents::directories(&self.context.plan()).iter().chain(&[LOG]) {
+            let path = self.directory.dir.path().join(name);
+            let _ = match is_wanted {
+                true => watcher.watch(&path, RecursiveMode::NonRecursive),
+                false => watcher.unwatch(&path),
+            };
+        }
+    }
+
     /// Takes all that had been acknowledged when it was called.
     pub(crate) async fn take_all(&mut self) -> Result<()> {
-        if self.take_waiting().await?.has_more {
-            tokio::time::sleep(Duration::from_millis(1)).await;
-            self.take_waiting().await?;
+        if self.take_waiting(Stay::OnePass).await?.has_more {
+            self.take_waiting(Stay::OnePass).await?;
         }
         Ok(())
     }
 
-    async fn take_waiting(&mut self) -> Result<Pass> {
+    async fn take_waiting(&mut self, stay: Stay) -> Result<Pass> {
         if !self.directory.dir.is_in_place() {
             self.directory = Directory::open(self.directory.dir.path())?;
             tracing::warn!("the state directory has been replaced, and the new one is in use");
         }
         let plan = self.context.plan();
-        let (mut waiting, has_more) = self.blocking(move |directory| directory.list(&plan)).await;
-        let (mut committed, mut files) = (Vec::new(), 0);
-        while !waiting.is_empty() || !committed.is_empty() {
-            // Files are deleted while the next batch is read and committed.
-            let release = self.blocking(move |directory| directory.release(committed));
-            let ((), taken) = tokio::join!(release, self.take_batch(waiting));
-            (committed, waiting) = taken?;
-            files += committed.len();
-            if !self.directory.dir.is_in_place() {
-                waiting.clear();
-            }
+        let mut unread = self.blocking(move |directory| directory.list(&plan, stay)).await;
+        let (mut committed, mut documents) = (Read::default(), 0);
+        while !unread.is_empty() && self.directory.dir.is_in_place() {
+            // One batch is cleared away while the next is read and committed.
+            let ((), taken) = tokio::join!(self.release(committed), self.take_batch(unread));
+            (committed, unread) = taken?;
+            documents += committed.documents.len();
         }
-        Ok(Pass { files, has_more })
+        self.release(committed).await;
+        let (has_more, cut_off) = (unread.has_more(), unread.cut_off);
+        if has_more {
+            self.blocking(move |_| cut_off.wait_until_past()).await;
+        }
+        Ok(Pass { documents, has_more })
     }
 
-    /// Returns the files that are done with, and those that still wait.
-    async fn take_batch(&self, mut waiting: Vec<Waiting>) -> Result<(Vec<Taken>, Vec<Waiting>)> {
+    /// Returns what is done with, and what still waits.
+    async fn take_batch(&self, mut unread: Unread) -> Result<(Read, Unread)> {
         let plan = self.context.plan();
-        let read =
-            move |directory: &Directory| (directory.read_batch(&plan, &mut waiting), waiting);
-        let (Batch { mut files, messages }, waiting) = self.blocking(read).await;
+        let read = move |directory: &Directory| (directory.read_batch(&plan, &mut unread), unread);
+        let (Batch { messages, mut read }, unread) = self.blocking(read).await;
         let mut storing = Storing::new(&messages);
         while let Some(step) = storing.next(&self.context.ledger, self.context.now()).await? {
             match step {
                 Step::Committed(accepted) => self.context.announce(accepted).await,
-                Step::Refused { position, why } => {
-                    let file = files.partition_point(|file| file.end <= position);
-                    files[file].refusal = Some(why);
-                }
+                Step::Refused { position, why } => read.refuse(position, why),
             }
         }
-        Ok((files, waiting))
+        Ok((read, unread))
+    }
+
+    async fn release(&self, committed: Read) {
+        if !committed.is_empty() {
+            self.blocking(move |directory| directory.release(committed)).await;
+        }
     }
 
     async fn blocking<T: Send + 'static>(
@@ -171,92 +160,8 @@ impl Files {
     }
 }
 
-impl Directory {
-    fn open(path: &Path) -> Result<Arc<Self>> {
-        let dir = StateDir::open(path)?;
-        let presence = dir
-            .announce_worker()
-            .map_err(|error| Error::File("cannot lock the state directory".into(), error))?;
-        Ok(Arc::new(Self { dir, _presence: presence, reported: Mutex::default() }))
-    }
-
-    fn list(&self, plan: &Plan) -> (Vec<Waiting>, bool) {
-        let listing = documents::list(&self.dir, plan);
-        listing.failures.iter().for_each(|(directory, error)| self.refuse(directory, error));
-        (listing.files, listing.has_more)
-    }
-
-    /// Takes a batch from the end of `waiting`. Files of one millisecond stay together, since only
-    /// their contents tell their order, unless there are more than any receiver could have made.
-    fn read_batch(&self, plan: &Plan, waiting: &mut Vec<Waiting>) -> Batch {
-        let (mut read, mut messages, mut bytes) = (BTreeMap::new(), 0, 0);
-        let mut last_millisecond = None;
-        while let Some(next) = waiting.last() {
-            let stretch = if next.millisecond() == last_millisecond { 4 } else { 1 };
-            let is_full = messages >= stretch * BATCH_MESSAGES || bytes >= stretch * BATCH_BYTES;
-            let Some(mut file) = waiting.pop_if(|_| !is_full) else { break };
-            last_millisecond = file.millisecond();
-            // A file that has gone was taken by another worker.
-            match if_exists(documents::read(&self.dir, plan, &mut file)) {
-                Ok(Some(document)) => {
-                    messages += document.messages.len().max(1);
-                    bytes +=
-                        document.messages.iter().map(|message| message.body.len()).sum::<usize>();
-                    read.insert((last_millisecond, document.receipt, file.path()), document);
-                }
-                Ok(None) => {}
-                Err(error) => self.refuse(&file.path(), &error),
-            }
-        }
-        let mut batch = Batch::default();
-        for ((_, _, path), document) in read {
-            batch.messages.extend(document.messages);
-            batch.files.push(Taken {
-                path,
-                marker: document.marker,
-                end: batch.messages.len(),
-                refusal: None,
-            });
-        }
-        batch
-    }
-
-    fn release(&self, files: Vec<Taken>) {
-        for Taken { path, marker, refusal, .. } in files {
-            if let Some(why) = refusal {
-                self.refuse(&path, &documents::invalid(why));
-                continue;
-            }
-            if let Some(Err(error)) = marker.map(|key| self.dir.tombstone(&key)) {
-                self.report(format!("a marker keeps its payload until it is pruned: {error}"));
-            }
-            if let Err(error) = if_exists(self.dir.remove(&path)) {
-                self.report(format!("cannot delete {path}, which is in the ledger: {error}"));
-            }
-        }
-    }
-
-    /// Sets aside what is wrong in itself. What merely cannot be read now stays for the next scan.
-    fn refuse(&self, path: &str, error: &io::Error) {
-        if !matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::FileTooLarge) {
-            return self.report(format!("cannot take {path}: {error}"));
-        }
-        let reason = format!("{:.500}", error.to_string());
-        match self.dir.set_aside(path) {
-            Ok(moved_to) => tracing::error!(path, moved_to, reason, "set aside"),
-            Err(stuck) => self
-                .report(format!("{path} is refused ({reason}) and cannot be set aside: {stuck}")),
-        }
-    }
-
-    fn report(&self, problem: String) {
-        let mut reported = self.reported.lock();
-        if reported.len() == MAX_REPORTED {
-            reported.clear();
-        }
-        if !reported.contains(&problem) {
-            tracing::error!("{problem}");
-            reported.insert(problem);
-        }
+impl Pass {
+    fn is_busy(&self) -> bool {
+        self.documents > 1
     }
 }

@@ -1,4 +1,4 @@
-//! The ways in: files from the receiver, lines from an operator, and an application's emits.
+//! The ways in: files and records from the receiver, lines from an operator, and an application's emits.
 //!
 //! ```text
 //! files, ingest ─▶ split ─▶ route ─┬─▶ store ─▶ ledger
@@ -7,10 +7,12 @@
 //!
 //! A feed only reads its own kind of input, and lets go of it once the pipeline has stored it.
 
+mod directory;
 mod documents;
 mod emitted;
 mod files;
 mod ingest;
+mod log;
 mod pipeline;
 
 pub(crate) use self::emitted::Emitted;

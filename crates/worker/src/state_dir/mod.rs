@@ -3,6 +3,11 @@
 //! The component may have been taken over and written anything there. So no link is followed, at
 //! any step of a path, but for an operator's files, and only regular files of bounded size are read.
 
+mod log;
+mod rejected;
+mod segment;
+mod settings;
+
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
@@ -14,14 +19,14 @@ use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 use serde::Serialize;
 use switchboard_api::store::{
-    CLAIMED, DELIVERIES, DocumentId, Files, INBOX, Key, QUEUE, SOURCES, TMP,
+    CLAIMED, DELIVERIES, DocumentId, INBOX, QUEUE, SOURCES, TMP, if_exists,
 };
-use switchboard_api::store::{TOMBSTONE_BYTES, if_exists};
 
+pub(crate) use self::log::{EntryKind, LogEntry};
+pub use self::rejected::REJECTED;
+pub(crate) use self::segment::Pieces;
 use crate::error::{Error, Result};
 
-/// Where the worker puts what it will not take.
-pub const REJECTED: &str = "rejected";
 /// Where the worker claims jobs, apart from any other consumer's in `queue/claimed`.
 pub(crate) const WORKER_CLAIMED: &str = "queue/worker";
 
@@ -94,16 +99,12 @@ impl StateDir {
 
     /// Replaces a file in one durable step, so that a running server never sees half of it.
     pub fn write(&self, path: &str, text: &str) -> io::Result<()> {
-        let parent = self.replace(path, Mode::from_raw_mode(0o640), |mut file| {
-            file.write_all(text.as_bytes())?;
-            file.sync_all()
-        })?;
-        Ok(fs::fsync(parent)?)
+        self.write_bytes(path, text.as_bytes())
     }
 
     /// The whole of a file, or `FileTooLarge` without reading it.
     pub fn read_whole(&self, path: &str, limit: usize) -> io::Result<Vec<u8>> {
-        let (file, size) = self.regular_file(path)?;
+        let (file, size) = self.regular_file(path, OFlags::RDONLY)?;
         if size > limit as u64 {
             let why = format!("it is {size} bytes, and no receiver writes more than {limit}");
             return Err(io::Error::new(ErrorKind::FileTooLarge, why));
@@ -125,12 +126,17 @@ impl StateDir {
         Ok(names)
     }
 
-    /// Counts the documents in a directory.
+    /// Counts the documents in a directory. The inbox's include the records in its log.
     pub fn backlog(&self, path: &str) -> io::Result<Backlog> {
         let names = self.list(path, ".json")?;
         let id =
             |name: &String| DocumentId::try_from(name.trim_end_matches(".json").to_owned()).ok();
-        Ok(Backlog { count: names.len(), oldest: names.iter().find_map(id).map(|id| id.time()) })
+        let oldest = names.iter().find_map(id).map(|id| id.time());
+        let log = if path == INBOX { self.log_backlog()? } else { Backlog::default() };
+        Ok(Backlog {
+            count: names.len() + log.count,
+            oldest: oldest.into_iter().chain(log.oldest).min(),
+        })
     }
 
     /// Renames an entry, whatever it is.
@@ -164,50 +170,22 @@ impl StateDir {
         handle.lock_shared().map(|()| handle)
     }
 
-    /// Drops a marker's payload. Truncating it would destroy the document, which is the same file.
-    pub(crate) fn tombstone(&self, key: &Key) -> io::Result<()> {
-        // A hole needs no disk block, so there is nothing to write or sync.
-        let fill = |file: File| file.set_len(TOMBSTONE_BYTES as u64);
-        if_exists(self.replace(&key.marker(), Mode::from_raw_mode(0o666), fill)).map(drop)
-    }
-
-    /// Moves an entry out of the way, and says where to.
-    pub(crate) fn set_aside(&self, path: &str) -> io::Result<String> {
-        if let Err(error) = self.create_dir(REJECTED) {
-            if error.kind() != ErrorKind::InvalidData {
-                return Err(error);
-            }
-            self.rename(REJECTED, &unique(REJECTED))?;
-            self.create_dir(REJECTED)?;
-        }
-        let name: String = path.replace('/', "-").chars().take(50).collect();
-        let to = format!("{REJECTED}/{}", unique(&name));
-        self.rename(path, &to).map(|()| to)
-    }
-
-    fn replace(
-        &self,
-        path: &str,
-        mode: Mode,
-        fill: impl FnOnce(File) -> io::Result<()>,
-    ) -> io::Result<OwnedFd> {
+    fn write_bytes(&self, path: &str, bytes: &[u8]) -> io::Result<()> {
         let (parent, name) = self.parent(path)?;
         let staged = unique(name);
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = fs::openat(&parent, &staged, flags, mode)?;
-        let replaced =
-            fill(file.into()).and_then(|()| Ok(fs::renameat(&parent, &staged, &parent, name)?));
-        if replaced.is_err() {
-            let _ = fs::unlinkat(&parent, &staged, AtFlags::empty());
-        }
-        replaced.map(|()| parent)
+        let mut file = File::from(fs::openat(&parent, &staged, flags, Mode::from_raw_mode(0o640))?);
+        let written = file.write_all(bytes).and_then(|()| file.sync_all());
+        written
+            .and_then(|()| Ok(fs::renameat(&parent, &staged, &parent, name)?))
+            .inspect_err(|_| _ = fs::unlinkat(&parent, &staged, AtFlags::empty()))?;
+        Ok(fs::fsync(parent)?)
     }
 
-    fn regular_file(&self, path: &str) -> io::Result<(File, u64)> {
+    fn regular_file(&self, path: &str, access: OFlags) -> io::Result<(File, u64)> {
         let (parent, name) = self.parent(path)?;
         // Without NONBLOCK, opening a FIFO would wait for a writer.
-        let flags =
-            OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let flags = access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let opened = fs::openat(parent, name, flags, Mode::empty());
         require_regular(opened.map_err(|error| wrong_kind(error, path))?.into(), path)
     }
@@ -232,50 +210,12 @@ impl StateDir {
     }
 }
 
-impl Files for StateDir {
-    fn read(&self, path: &str, limit: usize) -> io::Result<Vec<u8>> {
-        read_up_to(self.regular_file(path)?.0, limit)
-    }
-
-    /// An operator's file may be reached through links that stay inside the directory, as Kubernetes
-    /// mounts them. The kernel sees to it that they do.
-    fn read_setting(&self, path: &str, limit: usize) -> io::Result<Vec<u8>> {
-        let not_followed = match self.read(path, limit) {
-            Err(error) if error.kind() == ErrorKind::InvalidData => error,
-            plain => return plain,
-        };
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let inside = fs::ResolveFlags::BENEATH | fs::ResolveFlags::NO_MAGICLINKS;
-        match fs::openat2(&self.root, path, flags, Mode::empty(), inside) {
-            Ok(file) => read_up_to(require_regular(file.into(), path)?.0, limit),
-            // The directory on the way is a link, and has no entry by this name.
-            Err(Errno::NOENT)
-                if fs::statat(&self.root, path, AtFlags::SYMLINK_NOFOLLOW).is_err() =>
-            {
-                Err(ErrorKind::NotFound.into())
-            }
-            Err(Errno::NOENT | Errno::XDEV | Errno::LOOP) => Err(io::Error::new(
-                ErrorKind::InvalidData,
-                format!(
-                    "{path} is a symbolic link that leads to no file inside the state directory"
-                ),
-            )),
-            Err(_) => Err(not_followed),
-        }
-    }
-}
-
 /// The file and its size, if it is a regular one.
 fn require_regular(file: File, path: &str) -> io::Result<(File, u64)> {
     match file.metadata()? {
         meta if meta.is_file() => Ok((file, meta.len())),
         _ => Err(io::Error::new(ErrorKind::InvalidData, format!("{path} is not a regular file"))),
     }
-}
-
-fn read_up_to(file: File, limit: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    file.take(limit as u64).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 /// `InvalidData` marks an entry that is not what it should be, as against a failing disk.
