@@ -20,7 +20,7 @@ type Stored = Option<fn(&Site) -> usize>;
 
 pub fn beside_peers(bench: &Bench) -> io::Result<()> {
     let ours: Stored = Some(stored);
-    let servers: [(&str, &str, Start, Stored); 6] = [
+    let servers: [(&str, &str, Start, Stored); 8] = [
         ("`serve`, `/webhook`", PREVIEWS, |site| site.serve(&[]), ours),
         (
             "`serve --reuse-instances`, `/webhook`",
@@ -28,7 +28,14 @@ pub fn beside_peers(bench: &Bench) -> io::Result<()> {
             |site| site.serve(&["--reuse-instances"]),
             ours,
         ),
-        ("`serve`, `/webhooks/{source}`", INBOX, |site| site.serve(&[]), ours),
+        ("`serve`, `/webhooks/{source}`", INBOX, serve_with_log, ours),
+        (
+            "`serve`, `/webhooks/{source}`, files for another consumer",
+            INBOX,
+            |site| site.serve(&[]),
+            ours,
+        ),
+        ("`wasmtime serve`, `/webhooks/{source}`", INBOX, wasmtime_with_log, ours),
         ("`wasmtime serve`, `/webhook`", PREVIEWS, Site::serve_with_wasmtime, ours),
         ("qhook", INBOX, |site| peers::qhook(site, None), Some(peers::qhook_stored)),
         ("`webhook` (stores nothing)", INBOX, peers::webhook, None),
@@ -77,6 +84,7 @@ pub fn wide(bench: &Bench) {
         (INBOX, 1_000, 64, 1000),
         (INBOX, 24_000, 64, 1),
         (INBOX, 24_000, 64, 1000),
+        (INBOX, 1_000_000, 64, 1),
         (INBOX, 10_000_000, 8, 1),
         (INBOX, 10_000_000, 8, 1000),
         (INBOX, 25_000_000, 8, 1),
@@ -94,7 +102,7 @@ pub fn wide(bench: &Bench) {
                 [path.to_owned()].into_iter().chain((1..sources).map(|n| format!("{path}{n}")));
             let load =
                 Load::new(paths.take(100_000_000 / bytes).map(|path| Site::delivery(&path, bytes)));
-            let server = site.serve(&[]);
+            let server = serve_with_log(&site);
             let measured = accepted(&load.on(connections).lasting(2.0), &server);
             assert_eq!(stored(&site), measured.acknowledged.len());
             let route = if path == INBOX { "inbox" } else { "`/webhook`" };
@@ -109,6 +117,7 @@ pub fn wide(bench: &Bench) {
 
 pub fn crowded(bench: &Bench) -> io::Result<()> {
     let (full, markers) = (bench.site(false), 1_000_000 / bench.args.shrink);
+    full.start_log();
     for n in 0..markers {
         let hash = sha256(n.to_string());
         let shard = full.path(&format!(".switchboard/deliveries/{}", &hash[..2]));
@@ -123,16 +132,21 @@ pub fn crowded(bench: &Bench) -> io::Result<()> {
     }
     let (load, mut table) =
         (Load::new([Site::delivery(INBOX, 24_000)]), Table::new("the inbox, 24 kB", COLUMNS));
+    let with_log = || {
+        let site = bench.site(false);
+        site.start_log();
+        site
+    };
     for _ in 0..bench.args.rounds {
         // A server sweeps as it starts, which here outlasts the load.
         for (name, site) in [
-            ("empty".into(), bench.site(false)),
+            ("empty".into(), with_log()),
             (format!("{markers} markers, {} waiting, sweep running", markers / 10), full.clone()),
         ] {
             let server = site.serve(&[]);
             table.add(&name, figures(&accepted(&load, &server), &server));
         }
-        let (site, done) = (bench.site(false), AtomicBool::new(false));
+        let (site, done) = (with_log(), AtomicBool::new(false));
         let (server, mut file) = (site.serve(&[]), File::create(site.path("large"))?);
         let measured = std::thread::scope(|scope| {
             scope.spawn(|| {
@@ -174,6 +188,17 @@ pub fn footprint(bench: &Bench) {
     table.print();
 }
 
+/// As it is by default: a worker has been here, so messages go into the log.
+pub fn serve_with_log(site: &Site) -> Server {
+    site.start_log();
+    site.serve(&[])
+}
+
+fn wasmtime_with_log(site: &Site) -> Server {
+    site.start_log();
+    site.serve_with_wasmtime()
+}
+
 /// Runs a load whose every request must be acknowledged.
 pub fn accepted(load: &Load, server: &Server) -> Measured {
     let measured = load.run(&server.peer.addr());
@@ -191,5 +216,5 @@ fn figures(measured: &Measured, server: &Server) -> [f64; 4] {
 }
 
 fn stored(site: &Site) -> usize {
-    site.files("queue").len() + site.files("inbox").len()
+    site.files("queue").len() + site.waiting()
 }

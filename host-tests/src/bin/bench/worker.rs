@@ -8,7 +8,7 @@ use switchboard_host_tests::rig::{Load, Process, Respond, Sink, Site, block_on, 
 use switchboard_ledger::Access;
 use switchboard_operations::{NewEndpoint, Operations, Scope};
 
-use crate::receiver::{INBOX, accepted};
+use crate::receiver::{INBOX, accepted, serve_with_log};
 use crate::report::Table;
 use crate::{Bench, peers};
 
@@ -24,13 +24,13 @@ pub fn deliveries(bench: &Bench, postgres: bool) {
     let mut latency = Table::new("when idle", ["p50 ms", "worst ms"]);
     for _ in 0..bench.args.rounds {
         let (site, sink) = prepare(bench, postgres);
-        let server = site.serve(&[]);
+        let server = serve_with_log(&site);
         table.add(
             &format!("`serve` accepts {count}"),
             [accepted(&load.counting(count), &server).rate(), NONE],
         );
         table.add("`work` drains that backlog to a URL", drain(&site, &sink, count));
-        assert!(site.count("processed") == count && site.files("inbox").is_empty());
+        assert!(site.count("processed") == count && site.waiting() == 0);
 
         let (site, sink) = prepare(bench, postgres);
         let (server, _worker, start) = (site.serve(&[]), site.work(), Instant::now());
@@ -112,7 +112,7 @@ fn drain(site: &Site, sink: &Sink, count: usize) -> [f64; 2] {
     rustix::fs::sync();
     let (mut worker, start) = (Process::start(&mut site.command(&["work"], "")), Instant::now());
     let figures = [arrive(sink, count, start), worker.megabytes("VmHWM")];
-    wait_until("the inbox is empty", || site.files("inbox").is_empty());
+    wait_until("the inbox is empty", || site.waiting() == 0);
     assert!(worker.stop().success() && sink.count() == count);
     figures
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 use switchboard_host_tests::rig::{
-    Disk, Load, Process, Respond, Server, Sink, Site, output, wait_until,
+    Disk, Load, Process, Respond, Server, Sink, Site, free_addr, output, wait_until,
 };
 
 use crate::{INBOX, configure, ledger_ids};
@@ -21,25 +21,42 @@ enum Cut {
     WithWorker,
     /// The lone request again, with its directory's sync made to do nothing.
     WithoutDirectorySync,
+    /// The lone request again, with the sync of the log's segment made to do nothing.
+    WithoutSegmentSync,
+}
+
+/// Where the receiver puts the inbox's messages.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Store {
+    Files,
+    Log,
 }
 
 pub fn power_cuts(count: usize) {
     let has_xfs = fs::read_to_string("/proc/filesystems").is_ok_and(|all| all.contains("xfs"));
     let kinds = if has_xfs { &["mkfs.ext4", "mkfs.xfs"][..] } else { &["mkfs.ext4"] };
     for mkfs in kinds {
-        let cuts = [Cut::UnderLoad, Cut::AfterLoneRequest, Cut::WithWorker]
-            .into_iter()
-            .cycle()
-            .take(count / kinds.len());
+        let cuts = [
+            (Cut::UnderLoad, Store::Log),
+            (Cut::AfterLoneRequest, Store::Log),
+            (Cut::WithWorker, Store::Log),
+            (Cut::UnderLoad, Store::Files),
+            (Cut::AfterLoneRequest, Store::Files),
+            (Cut::WithWorker, Store::Files),
+        ]
+        .into_iter()
+        .cycle()
+        .take(count / kinds.len());
         let (acknowledged, lost) = cuts
-            .map(|cut| power_cut(mkfs, cut))
+            .map(|(cut, store)| power_cut(mkfs, cut, store))
             .fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
-        let (_, control) = power_cut(mkfs, Cut::WithoutDirectorySync);
+        let (_, control) = power_cut(mkfs, Cut::WithoutDirectorySync, Store::Files);
+        let (_, log_control) = power_cut(mkfs, Cut::WithoutSegmentSync, Store::Log);
         println!(
-            "{mkfs}: {} power cuts, {acknowledged} acknowledged, {lost} lost; without the directory sync, {control} lost",
+            "{mkfs}: {} power cuts, {acknowledged} acknowledged, {lost} lost; without the directory sync, {control} lost; without the log's sync, {log_control} lost",
             count / kinds.len()
         );
-        assert_eq!((lost, control), (0, 1));
+        assert_eq!((lost, control, log_control), (0, 1, 1));
     }
     if !has_xfs {
         println!("XFS: skipped, because this kernel does not have it");
@@ -47,23 +64,36 @@ pub fn power_cuts(count: usize) {
 }
 
 /// How many deliveries were acknowledged, and how many of them did not survive.
-fn power_cut(mkfs: &str, cut: Cut) -> (usize, usize) {
+fn power_cut(mkfs: &str, cut: Cut, store: Store) -> (usize, usize) {
     let (disk, sink) = (Disk::new(mkfs, 320), Sink::counting(Respond::Status(200)));
     let site = Site::new(None, &disk.path());
     configure(&site, &sink);
     site.run(&["migrate"], "");
+    if store == Store::Log {
+        site.start_log();
+    }
     rustix::fs::syncfs(fs::File::open(disk.path()).expect("the disk")).expect("a sync");
-    let (mut server, mut worker) = (site.serve(&[]), (cut == Cut::WithWorker).then(|| site.work()));
+    let listen = free_addr();
+    let mut serve = site.command(&["serve", "--addr", &listen], "");
+    serve.env("SWITCHBOARD_HOST_APPENDS", (store == Store::Log).to_string());
+    let (mut server, mut worker) =
+        (Server::start(&mut serve, &listen), (cut == Cut::WithWorker).then(|| site.work()));
     let (addr, load) = (
         server.peer.addr(),
         Load::new([INBOX, "/webhook"].map(|path| Site::delivery(path, 3000))).on(16),
     );
 
-    let lone = matches!(cut, Cut::AfterLoneRequest | Cut::WithoutDirectorySync);
+    let lone = !matches!(cut, Cut::UnderLoad | Cut::WithWorker);
     let (acknowledged, copy) = std::thread::scope(|scope| {
-        let inbox = site.path(".switchboard/inbox").display().to_string();
-        let _tracer = (cut == Cut::WithoutDirectorySync)
-            .then(|| inject(&server, &["-P", &inbox, "-e", "inject=fsync:retval=0"]));
+        let unsynced = match cut {
+            Cut::WithoutDirectorySync => Some(".switchboard/inbox"),
+            Cut::WithoutSegmentSync => Some(".switchboard/inbox/log/current"),
+            _ => None,
+        };
+        let _tracer = unsynced.map(|path| {
+            let path = site.path(path).display().to_string();
+            inject(&server, &["-P", &path, "-e", "inject=fsync:retval=0"])
+        });
         let sending =
             scope.spawn(|| if lone { load.counting(1) } else { load.lasting(5.0) }.run(&addr));
         match lone {
@@ -110,7 +140,9 @@ pub fn full() {
         (files - 20..files)
             .for_each(|n| fs::remove_file(site.path(&format!("filler/{n}"))).expect("a filler"));
 
-        let load = Load::new([Site::delivery(INBOX, 24_000)]).on(16);
+        // Records need no inodes, so jobs are sent too.
+        let load =
+            Load::new([INBOX, INBOX, "/webhook"].map(|path| Site::delivery(path, 24_000))).on(16);
         let during = load.lasting(3.0).run(&server.peer.addr());
         assert!(
             during.refused > 0
@@ -121,7 +153,7 @@ pub fn full() {
         let after = load.counting(200).run(&server.peer.addr());
         assert_eq!(after.acknowledged.len(), 200);
         wait_until("the worker catches up", || {
-            site.files("inbox").is_empty() && site.count("pending") == 0
+            site.waiting() == 0 && site.files("queue").is_empty() && site.count("pending") == 0
         });
         let kept = ledger_ids(&site);
         assert!(
@@ -141,9 +173,14 @@ pub fn full() {
 }
 
 pub fn failed_sync() {
+    ["/webhook", INBOX].into_iter().for_each(failed_sync_at);
+}
+
+fn failed_sync_at(path: &str) {
     let site = Site::sqlite();
-    let (server, load) =
-        (site.serve(&[]), Load::new([Site::delivery("/webhook", 3000)]).counting(500));
+    site.source("hub", "github");
+    site.start_log();
+    let (server, load) = (site.serve(&[]), Load::new([Site::delivery(path, 3000)]).counting(500));
     let mut tracer = inject(&server, &["-e", "inject=fsync,syncfs:error=EIO"]);
     let failing = load.run(&server.peer.addr());
     tracer.stop();
@@ -155,7 +192,7 @@ pub fn failed_sync() {
     );
     assert_eq!(load.run(&server.peer.addr()).acknowledged.len(), 500);
     println!(
-        "{syncs} failed syncs refused all 500 requests that shared them; the next 500 were stored"
+        "{path}: {syncs} failed syncs refused all 500 requests that shared them; the next 500 were stored"
     );
 }
 

@@ -49,14 +49,13 @@ pub fn run(kills: usize) {
     });
 
     wait_until("the worker catches up", || {
-        site.files("inbox").is_empty()
-            && site.files("queue").is_empty()
-            && site.count("pending") == 0
+        site.waiting() == 0 && site.files("queue").is_empty() && site.count("pending") == 0
     });
     assert!(
         ledger_ids(&site) == sent.iter().map(|(id, _)| id.clone()).collect(),
         "the ledger differs from what was acknowledged"
     );
+    assert!(site.files("rejected").is_empty(), "a record that a kill tore was set aside");
     let handled: HashSet<_> = sink
         .received()
         .iter()
