@@ -22,6 +22,9 @@ const LOOK_BACKOFF: u32 = 20;
 /// Results wait this long for a round that has other business, unless there are this many.
 const RECORD_WITHIN: Duration = Duration::from_millis(25);
 const FULL_ROUND: usize = 500;
+/// Renewing is how a worker learns that work has been cancelled, so it is done often while that is cheap.
+const FEW_LEASES: usize = 100;
+const FEW_LEASES_INTERVAL: Duration = Duration::from_secs(1);
 const AFTER_FAILURE: Duration = Duration::from_millis(400);
 /// How long a target is left alone after an attempt could not be made.
 const AFTER_SHORTAGE: Duration = Duration::from_secs(1);
@@ -343,7 +346,9 @@ impl<S> Machine<S> {
     }
 
     fn renewal(&self) -> Instant {
-        self.leases_from + self.shortest_lease() / 4
+        let needed = self.shortest_lease() / 4;
+        let is_cheap = self.scheduler.held_count() <= FEW_LEASES;
+        self.leases_from + if is_cheap { needed.min(FEW_LEASES_INTERVAL) } else { needed }
     }
 
     /// When a lease on ordered work can no longer be counted on.

@@ -267,8 +267,12 @@ impl<S> Scheduler<S> {
         running.chain(queues.flat_map(Queue::waiting))
     }
 
+    pub(super) fn held_count(&self) -> usize {
+        self.waiting + self.capacity.running().len()
+    }
+
     pub(super) fn holds_nothing(&self) -> bool {
-        self.waiting == 0 && self.capacity.running().is_empty()
+        self.held_count() == 0
     }
 
     /// Whether any target that is not resting is known to have work due.
