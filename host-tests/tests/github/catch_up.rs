@@ -50,7 +50,7 @@ fn jobs_sent_while_the_receiver_was_down_each_run_once(site: Site) {
     let (asks, lists) = (github.calls(ASKS).len(), github.calls(LISTS).len());
     wait_until("it has looked again", || github.calls(LISTS).len() > lists + 2);
     assert_eq!(github.calls(ASKS).len(), asks);
-    let mut ran: Vec<_> = site.read("ran").lines().map(String::from).collect();
+    let mut ran: Vec<_> = site.read_so_far("ran").lines().map(String::from).collect();
     ran.sort();
     assert_eq!(ran, [1, 2, 3, 4, 5].map(|number| format!("acme-site-pr-{number}")));
 }

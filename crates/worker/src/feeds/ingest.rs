@@ -36,7 +36,14 @@ pub async fn ingest(
     mut progress: impl FnMut(Ingested),
 ) -> Result<Ingested> {
     let handled = config.handlers.iter().any(|handler| handler.source == **source);
-    if !handled && Source::load(&StateDir::open(&config.state_dir)?, source)?.is_none() {
+    // A machine that only serves the API may have no state directory, and then knows no source by it.
+    let is_set_up = || {
+        Ok::<_, Error>(
+            config.state_dir.exists()
+                && Source::load(&StateDir::open(&config.state_dir)?, source)?.is_some(),
+        )
+    };
+    if !handled && !is_set_up()? {
         let name = &**source;
         return Err(Error::Refused(format!(
             "unknown source `{name}`: no handler names it, and it is not in `switchboard source list`"
