@@ -3,6 +3,7 @@
 mod api;
 mod commands;
 mod console;
+mod neighbours;
 mod peers;
 mod receiver;
 mod report;
@@ -47,6 +48,12 @@ enum Suite {
     Postgres,
     /// Emitting over HTTP on both databases, beside qhook
     Emitting,
+    /// Filters, forwarding, order and commands
+    Handlers,
+    /// Healthy targets beside bad ones, and an application beside a busy worker
+    Neighbours,
+    /// Healthy targets beside bad ones, on PostgreSQL
+    PostgresNeighbours,
     /// Commands on an empty and a large ledger, on both databases
     Commands,
     /// The console's screens on a large ledger, and what ten open ones cost the worker
@@ -85,6 +92,12 @@ fn main() -> std::io::Result<()> {
             Suite::Worker => worker::deliveries(&bench, false),
             Suite::Postgres => worker::deliveries(&bench, true),
             Suite::Emitting => api::emitting(&bench),
+            Suite::Handlers => worker::handlers(&bench),
+            Suite::Neighbours => {
+                neighbours::beside_bad_ones(&bench, false);
+                neighbours::sharing_a_file(&bench);
+            }
+            Suite::PostgresNeighbours => neighbours::beside_bad_ones(&bench, true),
             Suite::Commands => commands::commands(&bench),
             Suite::Console => console::screens(&bench),
         }

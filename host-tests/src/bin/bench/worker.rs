@@ -14,6 +14,39 @@ use crate::{Bench, peers};
 
 const NONE: f64 = f64::NAN;
 
+/// Each kind of handler, on a backlog of small messages and one of large ones.
+pub fn handlers(bench: &Bench) {
+    let mut table = Table::new("`work` drains, a second", ["1 kB", "100 kB"]);
+    let post = "url = 'URL'\nsecret_file = 'handler.secret'";
+    let kinds = [
+        ("to a URL", post.to_owned(), 20_000),
+        (
+            "with `subjects` and `where`",
+            format!("{post}\nsubjects = ['acme/*']\nwhere = {{ '/pull_request/base/ref' = '*' }}"),
+            20_000,
+        ),
+        ("with `sign_as`", format!("{post}\nsign_as = 'github'"), 20_000),
+        ("`ordered`, all of one subject", format!("{post}\nordered = true"), 2000),
+        ("to a command", "command = ['cat']".into(), 2000),
+    ];
+    for (name, keys, count) in (0..bench.args.rounds).flat_map(|_| &kinds) {
+        let rate = |(bytes, count): (usize, usize)| {
+            let (site, sink) = prepare(bench, false);
+            let keys = keys.replace("URL", &sink.url("/"));
+            site.configure(&format!("[[handler]]\nname = 'one'\nsource = 'hub'\n{keys}"));
+            accepted(&Load::new([Site::delivery(INBOX, bytes)]).counting(count), &site.serve(&[]));
+            let start = Instant::now();
+            site.run(&["work", "--once"], "");
+            let rate = count as f64 / start.elapsed().as_secs_f64();
+            assert_eq!(site.count("processed"), count);
+            rate
+        };
+        let count = count / bench.args.shrink;
+        table.add(name, [(1000, count), (100_000, count / 10)].map(rate));
+    }
+    table.print();
+}
+
 pub fn deliveries(bench: &Bench, postgres: bool) {
     let (count, payload) = (100_000 / bench.args.shrink, padded(&json!({ "n": 1 }), 1000));
     let load = Load::new([Site::delivery(INBOX, 1000)]);
@@ -80,7 +113,8 @@ pub fn deliveries(bench: &Bench, postgres: bool) {
     latency.print();
 }
 
-fn prepare(bench: &Bench, postgres: bool) -> (std::rc::Rc<Site>, Sink) {
+/// A site whose source `hub` has one handler, which posts to the sink.
+pub fn prepare(bench: &Bench, postgres: bool) -> (std::rc::Rc<Site>, Sink) {
     let (site, sink) = (bench.site(postgres), Sink::counting(Respond::Status(200)));
     let handler = format!(
         "[[handler]]\nname = 'post'\nsource = 'hub'\nurl = '{}'\nsecret_file = 'handler.secret'",
@@ -92,15 +126,26 @@ fn prepare(bench: &Bench, postgres: bool) -> (std::rc::Rc<Site>, Sink) {
     (site, sink)
 }
 
-fn add_endpoints(site: &Site, sink: &Sink, event_type: &str, count: usize) {
+pub fn add_endpoints(site: &Site, sink: &Sink, event_type: &str, count: usize) {
+    add_endpoints_at(site, (0..count).map(|n| sink.url(&format!("/{n}"))), event_type, None);
+}
+
+pub fn add_endpoints_at(
+    site: &Site,
+    urls: impl Iterator<Item = String>,
+    event_type: &str,
+    tenant: Option<&str>,
+) {
     let config = site.config();
     block_on(async {
         let ledger = config.open_ledger(Access::Use).await?;
         let operations = Operations::new(config, ledger)?;
-        for n in 0..count {
-            let (url, events) = (sink.url(&format!("/{n}")), vec![event_type.into()]);
-            let endpoint = NewEndpoint { url, events, ..NewEndpoint::default() };
-            operations.add_endpoint(&Scope::everyone("bench"), &endpoint).await?;
+        let scope =
+            tenant.map_or(Ok(Scope::everyone("bench")), |name| Scope::tenant("bench", name))?;
+        for url in urls {
+            let endpoint =
+                NewEndpoint { url, events: vec![event_type.into()], ..NewEndpoint::default() };
+            operations.add_endpoint(&scope, &endpoint).await?;
         }
         anyhow::Ok(())
     })
