@@ -3,6 +3,7 @@
 mod api;
 mod commands;
 mod console;
+mod kinds;
 mod neighbours;
 mod peers;
 mod receiver;
@@ -38,6 +39,8 @@ enum Suite {
     Peers,
     /// Body sizes, connections and sources
     Wide,
+    /// Each kind of signature, batches and gzip
+    Kinds,
     /// A full state directory, and a busy disk
     Crowded,
     /// Size, memory and start-up
@@ -87,6 +90,7 @@ fn main() -> std::io::Result<()> {
         match suite {
             Suite::Peers => receiver::beside_peers(&bench)?,
             Suite::Wide => receiver::wide(&bench),
+            Suite::Kinds => kinds::kinds(&bench)?,
             Suite::Crowded => receiver::crowded(&bench)?,
             Suite::Footprint => receiver::footprint(&bench),
             Suite::Worker => worker::deliveries(&bench, false),

@@ -13,7 +13,7 @@ use crate::{Bench, peers};
 
 const PREVIEWS: &str = "/webhook";
 pub const INBOX: &str = "/webhooks/hub";
-const COLUMNS: [&str; 4] = ["accepted/s", "p50 ms", "p99 ms", "peak MB"];
+pub const COLUMNS: [&str; 4] = ["accepted/s", "p50 ms", "p99 ms", "peak MB"];
 
 type Start = fn(&Site) -> Server;
 type Stored = Option<fn(&Site) -> usize>;
@@ -206,7 +206,7 @@ pub fn accepted(load: &Load, server: &Server) -> Measured {
     measured
 }
 
-fn figures(measured: &Measured, server: &Server) -> [f64; 4] {
+pub fn figures(measured: &Measured, server: &Server) -> [f64; 4] {
     [
         measured.rate(),
         measured.percentile(0.5),
