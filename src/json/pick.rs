@@ -78,18 +78,30 @@ fn too_deep(text: &[u8]) -> bool {
     if text.chunks(128).map(|chunk| usize::from(count(chunk))).sum::<usize>() <= MAX_DEPTH {
         return false;
     }
-    let (mut depth, mut quoted, mut bytes) = (0usize, false, text.iter());
-    while let Some(byte) = bytes.next() {
+    let (mut depth, mut rest) = (0usize, text);
+    while let Some((byte, after)) = rest.split_first() {
+        rest = after;
         match byte {
-            b'"' => quoted = !quoted,
-            b'\\' => drop(bytes.next()),
-            b'[' | b'{' if !quoted && depth == MAX_DEPTH => return true,
-            b'[' | b'{' if !quoted => depth += 1,
-            b']' | b'}' if !quoted => depth = depth.saturating_sub(1),
+            b'"' => rest = after_string(rest),
+            b'[' | b'{' if depth == MAX_DEPTH => return true,
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
             _ => {}
         }
     }
     false
+}
+
+/// What follows the string that `text` begins inside of. Strings are most of a payload, so they are
+/// searched rather than walked.
+fn after_string(mut text: &[u8]) -> &[u8] {
+    while let Some(at) = memchr::memchr2(b'"', b'\\', text) {
+        if text[at] == b'"' {
+            return &text[at + 1..];
+        }
+        text = text.get(at + 2..).unwrap_or_default();
+    }
+    &[]
 }
 
 /// One pointer, seen from some level of the document.
