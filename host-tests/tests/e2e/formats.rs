@@ -166,3 +166,47 @@ fn version_1_work_in_every_state_goes_on_on_postgres() {
     site.sql(&site.read("dump.sql"));
     version_1_work_in_every_state_goes_on(&site);
 }
+
+/// The `every-state` sample after it was migrated and used: message 1 erased and 2 cancelled,
+/// endpoint 1 given a pattern, a header and a rate, endpoint 3 tested, and a token added.
+fn version_2_ledger_opens(site: &Site) {
+    let sink = Sink::ok();
+    restore(site, "switchboard.key", ".");
+    site.configure(LOOPBACK);
+    site.run(&["migrate"], "");
+    assert_eq!(states(site)[..4], ["processed", "cancelled", "unhandled", "pending"]);
+    assert_eq!(
+        [&show(site, 1)["payload"], &show(site, 2)["payload"]],
+        [&json!(null), &json!({ "of": "failed" })]
+    );
+    assert_has(site.run(&["show", "2"], ""), "cancel, by");
+    assert_eq!(show(site, 8)["deliveries"][0]["state"], "running");
+    assert_eq!(site.json(&["token", "list"], "")[0]["role"], "read");
+    let endpoint =
+        site.json(&["endpoint", "list"], "").into_iter().find(|one| one["id"] == 1).unwrap();
+    assert_eq!([&endpoint["description"], &endpoint["rate"]], ["The first", "10/s"]);
+
+    for id in ["1", "2", "3"] {
+        site.run(&["endpoint", "update", id, "--url", &sink.url("/")], "");
+    }
+    site.run(&["emit", "things"], "\"new\"");
+    once(site);
+    let new = sink.received().into_iter().find(|one| one.json()["data"] == "new").unwrap();
+    assert_eq!(new.header("x-team"), "blue");
+}
+
+#[test]
+fn a_version_2_sqlite_ledger_opens() {
+    let site = Site::sqlite();
+    restore(&site, "../2/ledger.sqlite", "switchboard.db");
+    version_2_ledger_opens(&site);
+}
+
+#[test]
+#[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
+fn a_version_2_postgres_ledger_opens() {
+    let site = postgres_site();
+    restore(&site, "../2/ledger.postgres", "dump.sql");
+    site.sql(&site.read("dump.sql"));
+    version_2_ledger_opens(&site);
+}
