@@ -33,9 +33,11 @@ enum Store {
 }
 
 pub fn power_cuts(count: usize) {
-    let has_xfs = fs::read_to_string("/proc/filesystems").is_ok_and(|all| all.contains("xfs"));
-    let kinds = if has_xfs { &["mkfs.ext4", "mkfs.xfs"][..] } else { &["mkfs.ext4"] };
-    for mkfs in kinds {
+    let known = fs::read_to_string("/proc/filesystems").unwrap_or_default();
+    let (kinds, missing): (Vec<_>, Vec<_>) =
+        ["ext4", "xfs", "btrfs"].into_iter().partition(|kind| known.contains(kind));
+    for kind in &kinds {
+        let mkfs = &format!("mkfs.{kind}");
         let cuts = [
             (Cut::UnderLoad, Store::Log),
             (Cut::AfterLoneRequest, Store::Log),
@@ -58,8 +60,8 @@ pub fn power_cuts(count: usize) {
         );
         assert_eq!((lost, control, log_control), (0, 1, 1));
     }
-    if !has_xfs {
-        println!("XFS: skipped, because this kernel does not have it");
+    for kind in missing {
+        println!("{kind}: skipped, because this kernel does not have it");
     }
 }
 
@@ -113,8 +115,12 @@ fn power_cut(mkfs: &str, cut: Cut, store: Store) -> (usize, usize) {
     drop((server, worker));
 
     // No sweep and no redelivery: what was acknowledged must be published already.
+    let name = site.path("").file_name().expect("a name").to_owned();
+    // The original goes first, since Btrfs takes a copy of a mounted disk for a part of it.
+    drop(site);
+    drop(disk);
     let (copy, after) = (copy.mount(), Site::sqlite());
-    let survivor = copy.path().join(site.path("").file_name().expect("a name"));
+    let survivor = copy.path().join(name);
     output(Command::new("cp").arg("-a").arg(survivor.join(".")).arg(after.path("")));
     after.configure("[[handler]]\nname = 'any'\nsource = 'previews'\nrust = true");
     after.run(&["work", "--once"], "");

@@ -4,17 +4,29 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
-use switchboard_host_tests::rig::{Load, Site};
+use switchboard_host_tests::rig::{Load, Site, output};
 use switchboard_host_tests::signer;
+use switchboard_host_tests::wire::Request;
 
 const TIME: Duration = Duration::from_secs(25);
 
 pub fn run() {
+    let body = vec![b' '; 25_000_000];
+    let forge = |body| signer::github("not the secret", "pull_request", body);
+    flood("25 MB", forge(body.clone()));
+
+    let scratch = Site::sqlite();
+    std::fs::write(scratch.path("body"), body).expect("a file");
+    output(&mut scratch.program("gzip", &["body"]));
+    let compressed = std::fs::read(scratch.path("body.gz")).expect("its output");
+    flood("gzip that inflates to 25 MB", forge(compressed).with("Content-Encoding", "gzip"));
+}
+
+fn flood(what: &str, forgery: Request) {
     let site = Site::sqlite();
     let server = site.serve(&[]);
     let (addr, start) = (server.peer.addr(), Instant::now());
-    let forged =
-        Load::new([signer::github("not the secret", "pull_request", vec![b' '; 25_000_000])]);
+    let forged = Load::new([forgery]);
 
     let (forged, worst, honest) = std::thread::scope(|scope| {
         let flood = scope.spawn(|| forged.on(500).lasting(TIME.as_secs_f64()).run(&addr));
@@ -37,7 +49,7 @@ pub fn run() {
     });
     let peak = server.process.megabytes("VmHWM");
     println!(
-        "500 forgers of 25 MB ({} refused, {} dropped) and 5000 slow clients: peak {peak:.0} MB; the slowest of {honest} honest deliveries took {} ms",
+        "500 forgers of {what} ({} refused, {} dropped) and 5000 slow clients: peak {peak:.0} MB; the slowest of {honest} honest deliveries took {} ms",
         forged.refused,
         forged.broken,
         worst.as_millis()
