@@ -123,7 +123,7 @@ impl Operations {
                 }
                 _ => continue,
             };
-            status.problems.push(format!("{} files wait in {name}/ and {why}", backlog.count));
+            status.problems.push(format!("{} deliveries wait in {name}/ and {why}", backlog.count));
         }
         status.set_aside = dir.list(REJECTED, "").map_or(0, |names| names.len());
         if status.set_aside > 0 {
