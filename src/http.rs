@@ -4,6 +4,21 @@ use std::borrow::Cow;
 
 use crate::json::Object;
 
+/// Headers that describe one hop or the body's bytes, so that only a request's sender may set them.
+pub const FRAMING_HEADERS: [&str; 11] = [
+    "connection",
+    "content-encoding",
+    "content-length",
+    "content-type",
+    "expect",
+    "host",
+    "keep-alive",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+
 /// A request whose body has not been read.
 pub struct Request<'a> {
     /// In upper case, as sent.

@@ -4,24 +4,10 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::{Envelope, SourceName};
+use crate::http::FRAMING_HEADERS;
 use crate::verify::{
     Error, Facts, Kept, Outgoing, Payload, PayloadWas, Reading, Scheme, Verified, form,
 };
-
-/// Headers that describe one hop or the body's bytes, and so are not sent again even if they were kept.
-const NOT_RESENT: [&str; 11] = [
-    "connection",
-    "content-encoding",
-    "content-length",
-    "content-type",
-    "expect",
-    "host",
-    "keep-alive",
-    "te",
-    "trailer",
-    "transfer-encoding",
-    "upgrade",
-];
 
 impl Verified<'_> {
     /// The message that `source` would store for it; `None` for a batch with nothing in it.
@@ -69,7 +55,8 @@ impl Scheme {
         {
             body = self.batch_of_one(item).map_or(body, Vec::from);
         }
-        let kept = envelope.headers.iter().filter(|(name, _)| !NOT_RESENT.contains(&name.as_str()));
+        let kept =
+            envelope.headers.iter().filter(|(name, _)| !FRAMING_HEADERS.contains(&name.as_str()));
         let mut request = Outgoing { url: url.into(), headers: kept.collect(), body };
         request.headers.set("Content-Type", content_type);
         let facts = Facts {

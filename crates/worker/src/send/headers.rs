@@ -2,30 +2,15 @@
 
 use reqwest::header::{HeaderName, HeaderValue};
 use switchboard_api::config::ConfigError;
+use switchboard_api::http::FRAMING_HEADERS;
 
 /// A header's name and value.
 pub type Header = (String, String);
 
 const MAX_NAME_BYTES: usize = 255;
 const MAX_VALUE_BYTES: usize = 8192;
-/// What we set ourselves, and what decides how a request is framed or routed.
-const OURS: [&str; 15] = [
-    "connection",
-    "content-encoding",
-    "content-length",
-    "content-type",
-    "expect",
-    "host",
-    "keep-alive",
-    "te",
-    "trailer",
-    "transfer-encoding",
-    "upgrade",
-    "user-agent",
-    "webhook-id",
-    "webhook-signature",
-    "webhook-timestamp",
-];
+/// What we set ourselves, besides what frames the request.
+const OURS: [&str; 4] = ["user-agent", "webhook-id", "webhook-signature", "webhook-timestamp"];
 
 /// Says what is wrong with a header, without repeating its value, which may be a secret.
 pub fn check_header(name: &str, value: &str) -> Result<(), String> {
@@ -35,7 +20,7 @@ pub fn check_header(name: &str, value: &str) -> Result<(), String> {
             "a header's name is 1 to {MAX_NAME_BYTES} letters, digits and hyphens, with no space or line break"
         ));
     };
-    if OURS.contains(&name.as_str()) {
+    if OURS.contains(&name.as_str()) || FRAMING_HEADERS.contains(&name.as_str()) {
         Err(format!("the header {name} is set by Switchboard, and cannot be replaced"))
     } else if value.contains(char::is_control) || HeaderValue::from_str(value).is_err() {
         Err(format!("the header {name} cannot hold a line break or another control character"))
