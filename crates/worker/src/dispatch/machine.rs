@@ -188,7 +188,7 @@ impl<S> Machine<S> {
             due.into_iter().filter(|due| self.scheduler.is_news(&due.target)).collect();
         let crowd = news.len();
         for Due { target, health, .. } in news {
-            self.scheduler.wake(Wake { target, health, crowd }, now);
+            self.scheduler.remind(Wake { target, health, crowd }, now);
         }
         if may_be_done && !has_lost_work && self.is_out_of_work(now) {
             self.stop_by.get_or_insert(now);
@@ -285,7 +285,7 @@ impl<S> Machine<S> {
         }
         for target in result.due.iter().filter(|target| !result.paused.contains(target)) {
             if self.scheduler.knows(target) {
-                self.scheduler.wake(
+                self.scheduler.remind(
                     Wake { target: target.clone(), health: None, crowd: result.due.len() },
                     now,
                 );

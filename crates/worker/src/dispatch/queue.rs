@@ -33,7 +33,7 @@ pub(super) struct Queue<S> {
     leases_ahead: bool,
     pub(super) supply: Supply,
     /// How many targets got work along with it, and how many deliveries it has had since it was idle.
-    pub(super) crowd: usize,
+    pub(super) crowd: Option<usize>,
     pub(super) served: usize,
 
     waiting: VecDeque<Waiting<S>>,
@@ -109,7 +109,7 @@ impl<S> Queue<S> {
             ordered: false,
             leases_ahead: true,
             supply: Supply::default(),
-            crowd: usize::MAX,
+            crowd: None,
             served: 0,
             waiting: VecDeque::new(),
             running: 0,

@@ -13,8 +13,9 @@ use super::queue::Queue;
 use crate::context::Wake;
 
 /// A target's turn is put off by this much for each target that got work along with it, so that
-/// one with an event of its own goes before thousands that share one.
-const DELAY_FOR_A_NEIGHBOUR: Duration = Duration::from_millis(10);
+/// one with an event of its own goes before thousands that share one. It must be more than serving
+/// a target takes, or the crowd's turns would be overdue by the time that they came round.
+const DELAY_FOR_A_NEIGHBOUR: Duration = Duration::from_millis(100);
 /// Each delivery that it has had counts as this many neighbours, as far as the back of the line, so
 /// that one with a few events goes before those with a backlog.
 const NEIGHBOURS_FOR_A_DELIVERY: usize = 100;
@@ -74,8 +75,18 @@ impl<S> Scheduler<S> {
         targets.iter().for_each(|target| self.change(target, now, |_| {}));
     }
 
-    /// Notes that a target has work due. A handler that is not in the plan is not ours to run.
-    pub(super) fn wake(&mut self, Wake { target, health, crowd }: Wake, now: Instant) {
+    /// Notes that a target has been given new work, which may bring its turn forward.
+    pub(super) fn wake(&mut self, wake: Wake, now: Instant) {
+        let crowd = wake.crowd;
+        self.change(&wake.target, now, |queue| {
+            queue.crowd = Some(queue.crowd.map_or(crowd, |known| known.min(crowd)));
+        });
+        self.remind(wake, now);
+    }
+
+    /// Notes that a target has work due, which need not be new. Its crowd is then only a guess, and
+    /// does not replace one that is known. A handler that is not in the plan is not ours to run.
+    pub(super) fn remind(&mut self, Wake { target, health, crowd }: Wake, now: Instant) {
         if target.endpoint_id().is_some() && !self.queues.contains_key(&target) {
             self.queues.insert(
                 target.clone(),
@@ -84,7 +95,7 @@ impl<S> Scheduler<S> {
         }
         self.change(&target, now, |queue| {
             queue.supply.may_have_due = queue.window > 0;
-            queue.crowd = queue.crowd.min(crowd);
+            queue.crowd.get_or_insert(crowd);
         });
     }
 
@@ -324,8 +335,10 @@ impl<S> Scheduler<S> {
         }
         if wants_work && queue.place.is_none() {
             let line = self.lines.entry(queue.standing).or_default();
-            let neighbours =
-                queue.crowd.max(line.len().min(queue.served * NEIGHBOURS_FOR_A_DELIVERY));
+            let neighbours = line
+                .len()
+                .min(queue.served * NEIGHBOURS_FOR_A_DELIVERY)
+                .max(queue.crowd.unwrap_or_default());
             let turn = now + DELAY_FOR_A_NEIGHBOUR * u32::try_from(neighbours).unwrap_or_default();
             line.insert((turn, target.clone()));
             queue.place = Some((queue.standing, turn));

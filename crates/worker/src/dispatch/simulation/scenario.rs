@@ -112,6 +112,7 @@ impl<'a> Script<'a> {
         for day in 0..scenario.days {
             let hour = |hour: u32| Duration::from_hours(24) * day + Duration::from_hours(1) * hour;
             script.bad_neighbours(hour(1), day, scenario.bad_endpoints);
+            script.busy_neighbours(hour(0) + Duration::from_mins(20), scenario.bad_endpoints);
             script.heavy_neighbours(hour(3));
             script.ordered_work(hour(4));
             script.poison(hour(7));
@@ -153,6 +154,15 @@ impl<'a> Script<'a> {
             1000,
         );
         self.watch(at + Duration::from_secs(2), Duration::from_secs(90));
+    }
+
+    /// One tenant's many events to many endpoints that are as quick as the watched ones.
+    fn busy_neighbours(&mut self, at: Duration, count: usize) {
+        for number in 0..16 {
+            let crowd = (0..count * 2).map(|number| endpoint("busy", number, Conduct::Quick));
+            self.message(at + Duration::from_millis(100) * number, crowd, 1000);
+        }
+        (0..3).for_each(|_| self.watch(at, Duration::from_secs(8)));
     }
 
     /// Slow targets with large bodies, beside watched ones with large bodies.
