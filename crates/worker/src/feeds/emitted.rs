@@ -23,7 +23,7 @@ use crate::error::Result;
 /// How often to look for what has been emitted.
 const POLL: Duration = Duration::from_millis(50);
 const AFTER_FAILURE: Duration = Duration::from_millis(500);
-/// The work in one pass, counted in deliveries. The last event that is taken may go over.
+/// The work in one pass, counted in deliveries. An event that costs more has a pass to itself.
 const PASS_COST: usize = 2000;
 const MESSAGE_COST: usize = 3;
 const BYTES_FOR_A_DELIVERY: usize = 2048;
@@ -84,6 +84,10 @@ impl Emitted {
                     new.insert(self.context.directory.subscriptions(&event.line, earliest).await?)
                 }
             };
+            spent += cost(&event, subscribed.len());
+            if spent > PASS_COST && !chosen.is_empty() {
+                break;
+            }
             let wanting =
                 subscribed.iter().filter(|subscription| subscription.wants(event.emitted_at));
             let deliveries = wanting.map(|subscription| NewDelivery {
@@ -91,11 +95,7 @@ impl Emitted {
                 url: Some(subscription.url.clone()),
                 lane: None,
             });
-            spent += cost(&event, subscribed.len());
             chosen.push(Chosen { deliveries: deliveries.collect(), event });
-            if spent >= PASS_COST {
-                break;
-            }
         }
         // Only lines with many endpoints are worth remembering, which bounds how many there are.
         let wide =
