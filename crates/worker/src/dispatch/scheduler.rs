@@ -19,6 +19,9 @@ const DELAY_FOR_A_NEIGHBOUR: Duration = Duration::from_millis(100);
 /// Each delivery that it has had counts as this many neighbours, as far as the back of the line, so
 /// that one with a few events goes before those with a backlog.
 const NEIGHBOURS_FOR_A_DELIVERY: usize = 100;
+/// A round stops adding targets of one standing once it leases this much for them, since new work
+/// waits for the round that is under way.
+const LEASES_IN_A_ROUND: usize = 1200;
 
 pub(super) struct Scheduler<S> {
     queues: BTreeMap<Target, Queue<S>>,
@@ -114,7 +117,9 @@ impl<S> Scheduler<S> {
         for standing in Standing::ALL {
             let starved = self.starved.get(&standing).map_or(0, VecDeque::len);
             let mut room = self.capacity.room(standing).saturating_sub(starved);
+            let mut leases = 0;
             while room > 0
+                && leases < LEASES_IN_A_ROUND
                 && let Some((_, target)) =
                     self.lines.get(&standing).and_then(BTreeSet::first).cloned()
             {
@@ -123,6 +128,7 @@ impl<S> Scheduler<S> {
                     if count > 0 {
                         room = room
                             .saturating_sub(count.min(queue.window.saturating_sub(held)).max(1));
+                        leases += count;
                         wants.push(Want {
                             target: target.clone(),
                             count,
