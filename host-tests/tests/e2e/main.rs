@@ -1,17 +1,8 @@
 //! End-to-end tests: the built `.wasm` and binary, real runtimes and real databases.
 
-/// Runs each function, which takes a `Site`, once on SQLite and once on PostgreSQL.
-macro_rules! on_both_databases {
-    ($($test:ident),* $(,)?) => {
-        mod sqlite {
-            $(#[test] fn $test() { super::$test(super::Site::sqlite()) })*
-        }
-        mod postgres {
-            $(#[test] #[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
-            fn $test() { super::$test(crate::support::postgres_site()) })*
-        }
-    };
-}
+#[macro_use]
+#[path = "../common/both_databases.rs"]
+mod both_databases;
 
 mod arrival;
 mod commands;
