@@ -25,8 +25,9 @@ pub(crate) struct Capacity {
 impl Capacity {
     /// With at most this many connections.
     pub(crate) fn of_this_process(connections: usize) -> Self {
-        // Two for each core, since a thread stands still while the guest's file operations block.
-        let threads = 2 * std::thread::available_parallelism().map_or(1, usize::from);
+        // One for each core, so that each has many requests to take through a stage together. At
+        // least two, since a thread stands still while the guest's file operations block.
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).max(2);
         let wanted = Self { connections, instances: MAX_INSTANCES, threads };
         let limit = getrlimit(Resource::Nofile).current;
         let descriptors = limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);

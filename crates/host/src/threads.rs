@@ -6,6 +6,14 @@
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
+/// Lets the thread's other requests catch up, so that they all go through the next stage together.
+///
+/// One request runs more code than a core's caches hold, so a thread that takes each from start to
+/// end finds everything cold every time. When they take turns at each stage, only the first does.
+pub(crate) async fn end_stage() {
+    tokio::task::yield_now().await;
+}
+
 /// The threads end when this is dropped.
 pub(crate) struct Threads {
     all: Vec<(Handle, oneshot::Sender<()>)>,
