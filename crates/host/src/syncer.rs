@@ -14,10 +14,10 @@ use tokio::sync::oneshot;
 use crate::disk::{Disk, Written};
 use crate::metrics::Metrics;
 
-/// A batch costs about as much CPU as a request, so under load it waits a little to fill: this long
-/// for each request under way beyond a few.
-const LINGER_EACH: Duration = Duration::from_micros(50);
-const MAX_LINGER: Duration = Duration::from_millis(3);
+/// A batch costs about as much CPU as a request, so under load batches start some time apart, and
+/// fill meanwhile: this long for each request under way beyond a few.
+const GAP_FOR_EACH: Duration = Duration::from_micros(45);
+const MAX_GAP: Duration = Duration::from_millis(3);
 const FEW: usize = 8;
 
 type Waiter = (Written, oneshot::Sender<Result<(), Arc<io::Error>>>);
@@ -58,9 +58,12 @@ impl Syncer {
             Self { queue: Arc::new(queue), shared: Arc::new(Shared { sync, failures: 0.into() }) };
         let (shared, sessions) = (syncer.shared.clone(), Arc::downgrade(&syncer.queue));
         std::thread::Builder::new().name("sync".into()).spawn(move || {
+            let mut last_began = Instant::now();
             while let Ok(first) = waiting.recv() {
                 let crowd = sessions.strong_count().saturating_sub(FEW);
-                std::thread::sleep(MAX_LINGER.min(LINGER_EACH * crowd as u32));
+                let gap = MAX_GAP.min(GAP_FOR_EACH * crowd as u32);
+                std::thread::sleep(gap.saturating_sub(last_began.elapsed()));
+                last_began = Instant::now();
                 let batch: Vec<_> = iter::once(first).chain(waiting.try_iter()).collect();
                 let files: Vec<_> = batch.iter().map(|(file, _)| file).collect();
                 let result = shared.run(&files).map_err(Arc::new);
