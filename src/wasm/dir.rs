@@ -102,7 +102,9 @@ fn read(
         let wanted = (limit - bytes.len()).min(READ_BYTES.max(bytes.len()));
         let (chunk, ended) = file.read(wanted as u64, bytes.len() as u64)?;
         bytes.extend_from_slice(&chunk);
-        if ended || chunk.is_empty() {
+        // WASI allows a short read anywhere. Our own host gives less than a page only at the end.
+        let is_last = cfg!(feature = "hosted") && chunk.len() < READ_BYTES;
+        if ended || chunk.is_empty() || is_last {
             break;
         }
     }
