@@ -89,6 +89,16 @@ mod tests {
     }
 
     #[test]
+    fn pointers_may_repeat_and_a_number_is_an_index_only_as_rfc_6901_writes_one() {
+        let text = r#"{"a":[5,6],"1":7}"#;
+        let very_deep = "/a".repeat(100_000);
+        assert_eq!(
+            raws(text, &["/a/1", "/a/1", "/a", "/1", "/a/01", "/a/+1", &very_deep]),
+            [Some("6"), Some("6"), Some("[5,6]"), Some("7"), None, None, None]
+        );
+    }
+
+    #[test]
     fn the_last_of_two_members_wins_whole() {
         let found = raws(r#"{"a":{"x":1,"y":2},"\u0061":{"y":3}}"#, &["/a/x", "/a/y"]);
         assert_eq!(found, [None, Some("3")]);

@@ -41,8 +41,10 @@ fn run<'a>(
     careful: bool,
 ) -> (Vec<Found<'a>>, serde_json::Result<()>) {
     let mut found = vec![Found(None); pointers.len()];
-    let wanted: Vec<_> =
-        pointers.iter().enumerate().map(|(slot, pointer)| Wanted::new(slot, pointer)).collect();
+    let mut wanted = Vec::new();
+    for (slot, pointer) in pointers.iter().enumerate() {
+        Wanted::add(&mut wanted, pointer, slot);
+    }
     let mut parser = serde_json::Deserializer::from_str(text);
     let result = Picker { wanted: &wanted, found: &mut found, careful }.deserialize(&mut parser);
     (found, result.and_then(|()| parser.end()))
@@ -104,22 +106,45 @@ fn after_string(mut text: &[u8]) -> &[u8] {
     &[]
 }
 
-/// One pointer, seen from some level of the document.
+/// A key or an index that some of the pointers go through. The pointers are made into a tree of these
+/// once, so a text that repeats a key costs no more than any other.
 struct Wanted<'p> {
-    slot: usize,
     key: Cow<'p, str>,
-    rest: &'p str,
+    /// The key as an index, if it is one.
+    index: Option<usize>,
+    /// The positions of the pointers that end here.
+    ending: Vec<usize>,
+    /// The same for those that end here or below.
+    passing: Vec<usize>,
+    below: Vec<Self>,
 }
 
 impl<'p> Wanted<'p> {
-    fn new(slot: usize, pointer: &'p str) -> Self {
-        let path = pointer.strip_prefix('/').unwrap_or(pointer);
-        let (key, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
-        let key = match key.contains('~') {
-            true => key.replace("~1", "/").replace("~0", "~").into(),
-            false => key.into(),
-        };
-        Self { slot, key, rest }
+    fn add(mut level: &mut Vec<Self>, pointer: &'p str, slot: usize) {
+        // Nothing is found deeper than this, and dropping the tree takes stack for each level.
+        let mut keys =
+            pointer.strip_prefix('/').unwrap_or(pointer).splitn(MAX_DEPTH + 1, '/').peekable();
+        while let Some(key) = keys.next() {
+            let key: Cow<'_, str> = match key.contains('~') {
+                true => key.replace("~1", "/").replace("~0", "~").into(),
+                false => key.into(),
+            };
+            let position = level.iter().position(|known| known.key == key).unwrap_or_else(|| {
+                level.push(Self::new(key));
+                level.len() - 1
+            });
+            let wanted = &mut level[position];
+            wanted.passing.push(slot);
+            if keys.peek().is_none() {
+                wanted.ending.push(slot);
+            }
+            level = &mut wanted.below;
+        }
+    }
+
+    fn new(key: Cow<'p, str>) -> Self {
+        let index = key.parse().ok().filter(|index: &usize| index.to_string() == key);
+        Self { key, index, ending: Vec::new(), passing: Vec::new(), below: Vec::new() }
     }
 }
 
@@ -141,28 +166,26 @@ impl<'de> Picker<'_, 'de> {
 }
 
 /// The value under one key or index.
-struct Member<'m, 'r, 'de>(&'m mut Picker<'r, 'de>, &'m str);
+struct Member<'m, 'r, 'de> {
+    picker: &'m mut Picker<'r, 'de>,
+    wanted: Option<&'r Wanted<'r>>,
+}
 
 impl<'de> DeserializeSeed<'de> for Member<'_, '_, 'de> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, value: D) -> Result<(), D::Error> {
-        let Self(Picker { wanted, found, careful }, key) = self;
-        let (mut here, mut below) = (Vec::new(), Vec::new());
-        for wanted in wanted.iter().filter(|wanted| wanted.key == key) {
-            // Of two members with one name, the last wins whole.
-            found[wanted.slot] = Found(None);
-            match wanted.rest {
-                "" => here.push(wanted.slot),
-                rest => below.push(Wanted::new(wanted.slot, rest)),
-            }
-        }
-        if here.is_empty() {
-            return Picker { wanted: &below, found, careful: *careful }.deserialize(value);
+        let Some(wanted) = self.wanted else { return IgnoredAny::deserialize(value).map(drop) };
+        let Picker { found, careful, .. } = self.picker;
+        // Of two members with one name, the last wins whole.
+        wanted.passing.iter().for_each(|&slot| found[slot] = Found(None));
+        let below = Picker { wanted: &wanted.below, found, careful: *careful };
+        if wanted.ending.is_empty() {
+            return below.deserialize(value);
         }
         let raw = <&RawValue>::deserialize(value)?;
-        here.into_iter().for_each(|slot| found[slot] = Found(Some(raw)));
-        Picker { wanted: &below, found, careful: *careful }.descend(raw).map_err(D::Error::custom)
+        wanted.ending.iter().for_each(|&slot| below.found[slot] = Found(Some(raw)));
+        below.descend(raw).map_err(D::Error::custom)
     }
 }
 
@@ -203,18 +226,18 @@ impl<'de> Visitor<'de> for Picker<'_, 'de> {
                 false => map.next_key()?.map(|Key(key)| key),
             };
             let Some(key) = key else { return Ok(()) };
-            map.next_value_seed(Member(&mut self, &key))?;
+            let wanted = self.wanted.iter().find(|wanted| wanted.key == key);
+            map.next_value_seed(Member { picker: &mut self, wanted })?;
         }
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
-        let last = self.wanted.iter().filter_map(|wanted| wanted.key.parse::<usize>().ok()).max();
-        for index in 0..=last.unwrap_or(0) {
-            if items.next_element_seed(Member(&mut self, &index.to_string()))?.is_none() {
-                return Ok(());
+        for index in 0.. {
+            let wanted = self.wanted.iter().find(|wanted| wanted.index == Some(index));
+            if items.next_element_seed(Member { picker: &mut self, wanted })?.is_none() {
+                break;
             }
         }
-        while items.next_element::<IgnoredAny>()?.is_some() {}
         Ok(())
     }
 
