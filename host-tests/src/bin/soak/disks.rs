@@ -146,10 +146,11 @@ pub fn full() {
         (files - 20..files)
             .for_each(|n| fs::remove_file(site.path(&format!("filler/{n}"))).expect("a filler"));
 
-        // Records need no inodes, so jobs are sent too.
+        // Records need no inodes, so jobs are sent too. There are few enough to fit once the filler
+        // has gone.
         let load =
             Load::new([INBOX, INBOX, "/webhook"].map(|path| Site::delivery(path, 24_000))).on(16);
-        let during = load.lasting(3.0).run(&server.peer.addr());
+        let during = load.counting(600).run(&server.peer.addr());
         assert!(
             during.refused > 0
                 && during.broken == 0
