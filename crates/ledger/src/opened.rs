@@ -15,6 +15,10 @@ use crate::migrate;
 
 const READERS: usize = 4;
 const POSTGRES_WRITERS: usize = 4;
+/// To be able to undo one statement, SQLite copies each page that it changes to a temporary file.
+/// That is half of a worker's writes, and its statements are small enough for memory. A migration or
+/// a `VACUUM` is not, and uses another connection.
+const SQLITE_WORKER_SETUP: &str = "PRAGMA temp_store = MEMORY";
 
 pub(crate) struct Opened {
     pub(crate) readers: Arc<Pool>,
@@ -52,9 +56,11 @@ impl Opened {
             Access::Work => format!("switchboard work {}", this_process()),
             Access::Use | Access::Migrate => "switchboard".into(),
         };
+        let is_sqlite_worker = sqlite.is_some() && options.access == Access::Work;
+        let writer_setup = is_sqlite_worker.then_some(SQLITE_WORKER_SETUP);
         Ok(Self {
-            readers: Pool::new(options, &session_name, READERS),
-            writers: Pool::new(options, &session_name, writers),
+            readers: Pool::new(options, &session_name, READERS, None),
+            writers: Pool::new(options, &session_name, writers, writer_setup),
             sqlite,
         })
     }

@@ -26,6 +26,8 @@ const IDLE_CHECK: Duration = Duration::from_secs(1);
 pub(crate) struct Pool {
     options: Options,
     session_name: String,
+    /// What each new connection runs first.
+    setup: Option<&'static str>,
     idle: Mutex<Vec<Idle>>,
     places: Arc<Semaphore>,
 }
@@ -44,10 +46,16 @@ pub(crate) struct Borrowed {
 }
 
 impl Pool {
-    pub(crate) fn new(options: &Options, session_name: &str, size: usize) -> Arc<Self> {
+    pub(crate) fn new(
+        options: &Options,
+        session_name: &str,
+        size: usize,
+        setup: Option<&'static str>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             options: options.clone(),
             session_name: session_name.into(),
+            setup,
             idle: Mutex::default(),
             places: Arc::new(Semaphore::new(size)),
         })
@@ -63,9 +71,7 @@ impl Pool {
             let place = self.places.clone().acquire_owned().await.expect("it is never closed");
             let connection = match self.reuse().await {
                 Some(connection) => connection,
-                None => {
-                    within(DEADLINE, Connection::open(&self.options, &self.session_name)).await?
-                }
+                None => within(DEADLINE, self.connect()).await?,
             };
             Ok(Borrowed { connection, pool: self.clone(), deadline, _place: place })
         };
@@ -78,6 +84,14 @@ impl Pool {
         for Idle { connection, .. } in idle {
             let _ = tokio::time::timeout(DEADLINE, connection.close()).await;
         }
+    }
+
+    async fn connect(&self) -> Result<Connection> {
+        let mut connection = Connection::open(&self.options, &self.session_name).await?;
+        if let Some(setup) = self.setup {
+            connection.script(setup).await?;
+        }
+        Ok(connection)
     }
 
     async fn reuse(&self) -> Option<Connection> {
