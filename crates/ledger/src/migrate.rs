@@ -26,7 +26,7 @@ const MIGRATIONS: [Migration; 2] = [
             include_str!("../migrations/2.github.sql"),
         ],
         sqlite: include_str!("../migrations/2.sqlite.sql"),
-        postgres: "",
+        postgres: include_str!("../migrations/2.postgres.sql"),
     },
 ];
 

@@ -99,6 +99,29 @@ fn an_insert_only_role_is_enough_and_a_late_commit_is_picked_up() {
 }
 
 #[test]
+#[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
+fn a_given_id_is_looked_up_without_reading_other_messages() {
+    let site = postgres_site();
+    site.run(&["migrate"], "");
+    // The plan is made while there are no messages, and the connection keeps it.
+    let mut application = site.connect();
+    let mut messages_read_to_emit = |ids: &str| -> i64 {
+        let script = format!(
+            "INSERT INTO switchboard_emit (event_type, payload, event_id)
+               SELECT 'thing', '1', n FROM generate_series({ids}) n;
+             SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables
+               WHERE relname = 'switchboard_messages'"
+        );
+        let row = block_on(sqlx::raw_sql(AssertSqlSafe(script)).fetch_one(&mut application));
+        sqlx::Row::get(&row.unwrap(), 0)
+    };
+    messages_read_to_emit("1, 40");
+    once(&site);
+    assert_eq!(site.count("processed"), 40);
+    assert_eq!(messages_read_to_emit("41, 50"), 0);
+}
+
+#[test]
 fn bytes_that_sqlite_lets_through_block_nothing() {
     let site = Site::sqlite();
     let sink = subscribed(&site);
