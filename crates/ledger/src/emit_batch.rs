@@ -8,6 +8,8 @@ use crate::handle::{Ledger, Tx};
 
 /// How long a shared commit waits on PostgreSQL for another transaction that holds one of its keys.
 const SHARED_PATIENCE: &str = "SET LOCAL lock_timeout = '100ms'";
+/// Our sessions plan each statement afresh, which for the trigger's would be once for each event.
+const KEEP_PLANS: &str = "SET LOCAL plan_cache_mode = auto";
 
 /// An event that has not been emitted yet.
 #[derive(Debug, Clone)]
@@ -89,6 +91,9 @@ impl Emitting {
                 true => allowed.push(entry),
                 false => entry.failure = Some(EmissionOutcome::NoToken),
             }
+        }
+        if self.tx.is_postgres() && allowed.iter().flat_map(|entry| &entry.ids).count() > 1 {
+            self.tx.execute(sql!(KEEP_PLANS)).await?;
         }
         self.insert_all_that_can_be(&mut allowed).await?;
         let first_ids = self.first_ids(&entries).await?;
