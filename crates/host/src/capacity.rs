@@ -18,6 +18,8 @@ const RESERVED: usize = 64;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Capacity {
     pub(crate) connections: usize,
+    /// Connections beyond those, which have been told to close and still hold their descriptors.
+    pub(crate) closing: usize,
     pub(crate) instances: usize,
     pub(crate) threads: usize,
 }
@@ -28,7 +30,8 @@ impl Capacity {
         // One for each core, so that each has many requests to take through a stage together. At
         // least two, since a thread stands still while the guest's file operations block.
         let threads = std::thread::available_parallelism().map_or(1, usize::from).max(2);
-        let wanted = Self { connections, instances: MAX_INSTANCES, threads };
+        let wanted =
+            Self { connections, closing: connections / 8, instances: MAX_INSTANCES, threads };
         let limit = getrlimit(Resource::Nofile).current;
         let descriptors = limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
         let capacity = wanted.within(descriptors);
@@ -50,7 +53,13 @@ impl Capacity {
         left = left.saturating_sub(threads * FOR_EACH_THREAD);
         let instances = self.instances.min(left / 3 / FOR_EACH_INSTANCE).max(1);
         left = left.saturating_sub(instances * FOR_EACH_INSTANCE);
-        Self { connections: self.connections.min(left).max(1), instances, threads }
+        let closing = self.closing.min(left / 9);
+        Self {
+            connections: self.connections.min(left - closing).max(1),
+            closing,
+            instances,
+            threads,
+        }
     }
 }
 
@@ -60,11 +69,15 @@ mod tests {
 
     #[test]
     fn everything_fits_in_the_descriptors_and_plenty_changes_nothing() {
-        let wanted = Capacity { connections: 2048, instances: MAX_INSTANCES, threads: 256 };
+        let wanted =
+            Capacity { connections: 2048, closing: 256, instances: MAX_INSTANCES, threads: 256 };
         for descriptors in 80..20_000 {
-            let Capacity { connections, instances, threads } = wanted.within(descriptors);
-            let used =
-                RESERVED + connections + instances * FOR_EACH_INSTANCE + threads * FOR_EACH_THREAD;
+            let Capacity { connections, closing, instances, threads } = wanted.within(descriptors);
+            let used = RESERVED
+                + connections
+                + closing
+                + instances * FOR_EACH_INSTANCE
+                + threads * FOR_EACH_THREAD;
             assert!(used <= descriptors, "{used} of {descriptors}");
         }
         assert_eq!(wanted.within(65_536), wanted);

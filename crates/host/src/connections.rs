@@ -55,18 +55,26 @@ impl Connections {
     }
 
     /// Closes those that have kept us waiting longest, so that idlers cannot lock anyone out.
-    pub(crate) async fn reduce_to(&mut self, limit: usize) {
-        while self.len() > limit {
-            let oldest = self.open.values().min_by_key(|one| one.waiting.0.load(Relaxed));
-            if self.open.len() > limit
-                && let Some(idler) = oldest.filter(|one| one.waiting.elapsed() >= Some(GRACE))
-            {
-                idler.task.abort();
-                let id = idler.task.id();
-                self.open.remove(&id);
+    ///
+    /// A busy thread is slow to end a connection, and waiting for each would keep newcomers in the
+    /// listener's queue for seconds. So it returns with up to `closing` more that have yet to end.
+    pub(crate) async fn reduce_to(&mut self, limit: usize, closing: usize) {
+        while self.open.len() > limit || self.len() > limit + closing {
+            if self.open.len() <= limit || !self.close_an_idler() {
+                let _ = tokio::time::timeout(GRACE / 10, self.reap()).await;
             }
-            let _ = tokio::time::timeout(GRACE / 10, self.reap()).await;
         }
+    }
+
+    /// False if none has kept us waiting for long enough.
+    fn close_an_idler(&mut self) -> bool {
+        let oldest = self.open.values().min_by_key(|one| one.waiting.0.load(Relaxed));
+        let Some(idler) = oldest.filter(|one| one.waiting.elapsed() >= Some(GRACE)) else {
+            return false;
+        };
+        idler.task.abort();
+        let id = idler.task.id();
+        self.open.remove(&id).is_some()
     }
 }
 
@@ -98,5 +106,27 @@ impl Waiting {
     fn now() -> u64 {
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
         START.elapsed().as_millis() as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn newcomers_do_not_wait_for_a_busy_thread_until_too_many_are_closing() {
+        let mut connections = Connections::new(Threads::start(1));
+        let (release, released) = std::sync::mpsc::channel::<()>();
+        connections.threads.next().spawn(async move { released.recv() });
+        for _ in 0..10 {
+            connections.add(Waiting::from_now().into(), std::future::pending());
+        }
+        connections.reduce_to(6, 4).await;
+        assert_eq!((connections.open.len(), connections.len()), (6, 10));
+
+        assert!(tokio::time::timeout(GRACE, connections.reduce_to(5, 4)).await.is_err());
+        drop(release);
+        connections.reduce_to(5, 0).await;
+        assert_eq!(connections.len(), 5);
     }
 }

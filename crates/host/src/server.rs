@@ -16,6 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use crate::capacity::Capacity;
 use crate::connections::{Connections, Waiting};
 use crate::host::Host;
 use crate::threads::Threads;
@@ -63,12 +64,13 @@ impl Server {
             match accepted.and_then(|(stream, _)| stream.into_std()) {
                 Ok(stream) => {
                     self.add(stream);
-                    self.connections.reduce_to(self.host.0.capacity.connections).await;
+                    let Capacity { connections, closing, .. } = self.host.0.capacity;
+                    self.connections.reduce_to(connections, closing).await;
                 }
                 Err(error) => {
                     // Usually the limit on open files, which closing a connection relieves.
                     tracing::error!(%error, "cannot accept a connection");
-                    self.connections.reduce_to(self.connections.len().saturating_sub(1)).await;
+                    self.connections.reduce_to(self.connections.len().saturating_sub(1), 0).await;
                     sleep(PAUSE).await;
                 }
             }
