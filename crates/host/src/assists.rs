@@ -14,7 +14,6 @@ use wasmtime_wasi::filesystem::Descriptor;
 use wasmtime_wasi::p2::bindings::filesystem::types::ErrorCode;
 
 use crate::state::State;
-use crate::threads::end_stage;
 
 /// An HMAC's second hash has no longer part than this, and is not worth a turn of its own.
 const HMAC_BLOCK_BYTES: usize = 64;
@@ -28,18 +27,18 @@ pub(crate) fn add_to_linker(linker: &mut Linker<State>, max_bytes: usize) -> was
     let mut host = linker.instance("switchboard:receiver/host@0.1.0")?;
     // A signature's hash comes between reading a request and parsing it, and a record's checksum
     // between that and storing it, so each ends a stage.
-    host.func_wrap_async("sha256", move |store: Store<'_>, (parts,): (Parts,)| {
+    host.func_wrap_async("sha256", move |mut store: Store<'_>, (parts,): (Parts,)| {
         Box::new(async move {
             let hash = digest::sha256(&borrow(&store, &parts, max_bytes)?);
             if parts.iter().any(|part| part.len() > HMAC_BLOCK_BYTES) {
-                end_stage().await;
+                store.data_mut().stages.end_one().await;
             }
             Ok((hash,))
         })
     })?;
-    host.func_wrap_async("crc32", move |store: Store<'_>, (parts,): (Parts,)| {
+    host.func_wrap_async("crc32", move |mut store: Store<'_>, (parts,): (Parts,)| {
         Box::new(async move {
-            end_stage().await;
+            store.data_mut().stages.end_one().await;
             Ok((digest::crc32(&borrow(&store, &parts, max_bytes)?),))
         })
     })?;

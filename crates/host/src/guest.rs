@@ -23,7 +23,6 @@ use crate::error::Error;
 use crate::options::Options;
 use crate::state::{MAX_RESPONSE_BYTES, State};
 use crate::state_dir::StateDir;
-use crate::threads::end_stage;
 
 const MAX_LOG_BYTES: usize = 64 << 10;
 /// Stops a guest that sleeps or waits on itself. Far below the hour that the sweep allows a writer.
@@ -117,7 +116,7 @@ impl Guest {
                 (store, proxy)
             }
         };
-        end_stage().await;
+        store.data_mut().stages.end_one().await;
         let (sender, mut receiver) = oneshot::channel();
         let request = store.data_mut().http().new_incoming_request(Scheme::Http, request)?;
         let out = store.data_mut().http().new_response_outparam(sender)?;
@@ -125,7 +124,7 @@ impl Guest {
         proxy.wasi_http_incoming_handler().call_handle(&mut store, request, out).await?;
 
         store.data_mut().end_request();
-        end_stage().await;
+        store.data_mut().stages.end_one().await;
         match self.idle.as_ref().filter(|_| keep && store.data().table.is_empty()) {
             Some(idle) => drop(idle.lock().map(|mut idle| idle.push((store, proxy)))),
             None => drop(store),

@@ -17,6 +17,7 @@ mod log;
 mod metrics;
 mod options;
 mod server;
+mod stages;
 mod state;
 mod state_dir;
 mod syncer;

@@ -11,6 +11,7 @@ use wasmtime_wasi_http::{
     RequestOptions, WasiBody, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks, WasiHttpView,
 };
 
+use crate::stages::Stages;
 use crate::state_dir::Directory;
 use crate::syncer::Session;
 
@@ -24,6 +25,7 @@ pub(crate) struct State {
     /// `None` while the instance is idle, or has no directory.
     pub(crate) syncs: Option<Arc<Session>>,
     pub(crate) cpu_left: Duration,
+    pub(crate) stages: Stages,
     wasi: WasiCtx,
     http: WasiHttpCtx,
     hooks: Hooks,
@@ -46,6 +48,7 @@ impl State {
             table,
             syncs: directory.map(|directory| directory.syncer.session().into()),
             cpu_left: cpu_time,
+            stages: Stages::new(),
             wasi,
             http: WasiHttpCtx::new(),
             hooks: Hooks,

@@ -6,13 +6,11 @@
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
-/// Lets the thread's other requests catch up, so that they all go through the next stage together.
-///
-/// One request runs more code than a core's caches hold, so a thread that takes each from start to
-/// end finds everything cold every time. When they take turns at each stage, only the first does.
-pub(crate) async fn end_stage() {
-    tokio::task::yield_now().await;
-}
+/// A guest that has used up its tick runs again after this many other tasks, or when there are none.
+/// With Tokio's own 61, a few large bodies leave a crowd of small requests a tenth of the time.
+const TASKS_BETWEEN_POLLS: u32 = 1024;
+/// New connections and finished syncs come from other threads, and get every second turn.
+const TASKS_BETWEEN_NEWCOMERS: u32 = 2;
 
 /// The threads end when this is dropped.
 pub(crate) struct Threads {
@@ -23,7 +21,12 @@ pub(crate) struct Threads {
 impl Threads {
     pub(crate) fn start(count: usize) -> Self {
         let start = |_| {
-            let runtime = Builder::new_current_thread().enable_all().build().ok()?;
+            let runtime = Builder::new_current_thread()
+                .event_interval(TASKS_BETWEEN_POLLS)
+                .global_queue_interval(TASKS_BETWEEN_NEWCOMERS)
+                .enable_all()
+                .build()
+                .ok()?;
             let (handle, (running, stopped)) = (runtime.handle().clone(), oneshot::channel());
             std::thread::Builder::new()
                 .name("serve".into())
