@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
@@ -27,6 +27,8 @@ const AFTER_FAILURE: Duration = Duration::from_millis(500);
 const PASS_COST: usize = 2000;
 const MESSAGE_COST: usize = 3;
 const BYTES_FOR_A_DELIVERY: usize = 2048;
+/// After such an event, the next waits as long as it took, up to this.
+const LONGEST_GAP: Duration = Duration::from_secs(1);
 /// Every so many passes the oldest event goes first, so that cheap ones cannot keep it out for ever.
 const OLDEST_FIRST_EVERY: usize = 4;
 
@@ -36,6 +38,9 @@ pub(crate) struct Emitted {
     /// How many endpoints each line had when it was last looked up, while there is a backlog.
     fan_outs: HashMap<Line, usize>,
     passes: usize,
+    /// When the next event with more deliveries than a pass may be taken. Each holds SQLite's one
+    /// writer for a while, and other work that needs three turns would otherwise wait for three.
+    next_wide_at: Instant,
 }
 
 /// An event that a pass will take.
@@ -46,7 +51,13 @@ struct Chosen {
 
 impl Emitted {
     pub(crate) fn new(context: Arc<Context>) -> Self {
-        Self { context, cursor: LineCursor::default(), fan_outs: HashMap::new(), passes: 0 }
+        Self {
+            context,
+            cursor: LineCursor::default(),
+            fan_outs: HashMap::new(),
+            passes: 0,
+            next_wide_at: Instant::now(),
+        }
     }
 
     /// Takes events as they come, and never returns.
@@ -68,16 +79,31 @@ impl Emitted {
                 return Ok(());
             }
             let chosen = self.choose(staged).await?;
+            if chosen.is_empty() {
+                tokio::time::sleep(POLL).await;
+                continue;
+            }
+            let is_wide = chosen.iter().any(|one| one.deliveries.len() > PASS_COST);
+            let began = Instant::now();
             self.store(chosen).await?;
+            if is_wide {
+                self.next_wide_at = Instant::now() + began.elapsed().min(LONGEST_GAP);
+            }
         }
     }
 
-    /// Picks one pass's events from some that are in order, and keeps them in that order.
+    /// Picks one pass's events from some that are in order, and keeps them in that order. It
+    /// picks none if only wide ones wait, and it is too soon for another.
     async fn choose(&mut self, staged: Vec<Staged>) -> Result<Vec<Chosen>> {
         let earliest = staged.iter().map(|event| event.emitted_at).min().unwrap_or(Timestamp::MIN);
         let mut subscriptions = HashMap::<Line, Vec<Subscription>>::new();
         let (mut chosen, mut spent) = (Vec::new(), 0);
+        let may_be_wide = Instant::now() >= self.next_wide_at;
         for event in self.cheapest_first(staged) {
+            let is_wide = self.fan_outs.get(&event.line).is_some_and(|&count| count > PASS_COST);
+            if is_wide && !(may_be_wide && chosen.is_empty()) {
+                continue;
+            }
             let subscribed = match subscriptions.entry(event.line.clone()) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(new) => {
