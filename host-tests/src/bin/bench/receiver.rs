@@ -168,15 +168,20 @@ pub fn crowded(bench: &Bench) -> io::Result<()> {
 
 pub fn footprint(bench: &Bench) {
     let mut table = Table::new(
-        &format!("`serve`, with a component of {} kB", switchboard_host::COMPONENT.len() / 1000),
+        &format!("with a component of {} kB", switchboard_host::COMPONENT.len() / 1000),
         ["ready ms", "idle MB"],
     );
     for _ in 0..bench.args.rounds {
         let site = bench.site(false);
-        for name in ["first start", "compiled code cached"] {
+        site.run(&["migrate"], "");
+        for (name, command) in [
+            ("`serve`, first start", "serve"),
+            ("`serve`, compiled code cached", "serve"),
+            ("`admin`", "admin"),
+        ] {
             let (addr, start) = (switchboard_host_tests::rig::free_addr(), Instant::now());
             let server = Server::start(
-                site.command(&["serve", "--addr", &addr], "")
+                site.command(&[command, "--addr", &addr], "")
                     .env("XDG_CACHE_HOME", site.path("cache")),
                 &addr,
             );
