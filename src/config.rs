@@ -46,7 +46,7 @@ impl Settings {
     pub const STATE_DIR: &str = "SWITCHBOARD_STATE_DIR";
     /// Set by a host that calls the sweep itself, so that no request has to.
     pub const HOST_SWEEPS: &str = "SWITCHBOARD_HOST_SWEEPS";
-    /// Says that the host appends to a file with one atomic write, so that the inbox log may be used.
+    /// Says that the host reads and appends with one system call, so that the inbox log may be used.
     pub const HOST_APPENDS: &str = "SWITCHBOARD_HOST_APPENDS";
     pub(crate) const WEBHOOK_SECRET: &str = "SWITCHBOARD_WEBHOOK_SECRET";
     pub(crate) const SOURCE_SECRET: &str = "SWITCHBOARD_SECRET_";

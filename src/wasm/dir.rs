@@ -17,17 +17,18 @@ const NO_FOLLOW: PathFlags = PathFlags::empty();
 pub(super) struct WasiDir {
     name: String,
     root: Option<Descriptor>,
-    /// WASI does not promise that an append is one atomic write, so the host has to say so.
-    appends: bool,
+    /// Whether each read and each append is one system call. WASI does not promise that, so the host
+    /// has to say so.
+    is_direct: bool,
 }
 
 impl WasiDir {
     /// Only the exact name will do: without `--direct-mounts`, Spin offers a throwaway copy at `/`,
     /// where acknowledged jobs would vanish.
-    pub(super) fn find(name: &str, appends: bool) -> Self {
+    pub(super) fn find(name: &str, is_direct: bool) -> Self {
         let mut preopens = wasi::filesystem::preopens::get_directories().into_iter();
         let root = preopens.find(|(_, offered)| offered == name).map(|(root, _)| root);
-        Self { name: name.into(), root, appends }
+        Self { name: name.into(), root, is_direct }
     }
 
     fn run<T>(&self, step: impl FnOnce(&Descriptor) -> Result<T, ErrorCode>) -> io::Result<T> {
@@ -35,6 +36,27 @@ impl WasiDir {
             Some(root) => step(root).map_err(|code| self.explain(root, code)),
             None => Err(self.not_mounted()),
         }
+    }
+
+    fn read_file(
+        &self,
+        root: &Descriptor,
+        flags: PathFlags,
+        path: &str,
+        limit: usize,
+    ) -> Result<Vec<u8>, ErrorCode> {
+        let file = root.open_at(flags, path, OpenFlags::empty(), DescriptorFlags::READ)?;
+        let mut bytes = Vec::new();
+        while bytes.len() < limit {
+            let wanted = (limit - bytes.len()).min(READ_BYTES.max(bytes.len()));
+            let (chunk, ended) = file.read(wanted as u64, bytes.len() as u64)?;
+            bytes.extend_from_slice(&chunk);
+            // WASI allows a short read anywhere. The kernel gives less than a page only at the end.
+            if ended || chunk.is_empty() || (self.is_direct && chunk.len() < READ_BYTES) {
+                break;
+            }
+        }
+        Ok(bytes)
     }
 
     fn not_mounted(&self) -> io::Error {
@@ -71,13 +93,15 @@ impl WasiDir {
 
 impl Files for WasiDir {
     fn read(&self, path: &str, limit: usize) -> io::Result<Vec<u8>> {
-        self.run(|root| read(root, NO_FOLLOW, path, limit))
+        self.run(|root| self.read_file(root, NO_FOLLOW, path, limit))
     }
 
     fn read_setting(&self, path: &str, limit: usize) -> io::Result<Vec<u8>> {
-        let followed = self.run(|root| match read(root, NO_FOLLOW, path, limit) {
+        let followed = self.run(|root| match self.read_file(root, NO_FOLLOW, path, limit) {
             // WASI itself refuses a link that leaves the directory.
-            Err(ErrorCode::Loop) => Ok(read(root, PathFlags::SYMLINK_FOLLOW, path, limit)),
+            Err(ErrorCode::Loop) => {
+                Ok(self.read_file(root, PathFlags::SYMLINK_FOLLOW, path, limit))
+            }
             direct => direct.map(Ok),
         })?;
         followed.map_err(|code| {
@@ -88,27 +112,6 @@ impl Files for WasiDir {
             ))
         })
     }
-}
-
-fn read(
-    root: &Descriptor,
-    flags: PathFlags,
-    path: &str,
-    limit: usize,
-) -> Result<Vec<u8>, ErrorCode> {
-    let file = root.open_at(flags, path, OpenFlags::empty(), DescriptorFlags::READ)?;
-    let mut bytes = Vec::new();
-    while bytes.len() < limit {
-        let wanted = (limit - bytes.len()).min(READ_BYTES.max(bytes.len()));
-        let (chunk, ended) = file.read(wanted as u64, bytes.len() as u64)?;
-        bytes.extend_from_slice(&chunk);
-        // WASI allows a short read anywhere. Our own host gives less than a page only at the end.
-        let is_last = cfg!(feature = "hosted") && chunk.len() < READ_BYTES;
-        if ended || chunk.is_empty() || is_last {
-            break;
-        }
-    }
-    Ok(bytes)
 }
 
 impl Dir for WasiDir {
@@ -177,7 +180,7 @@ impl Dir for WasiDir {
     }
 
     fn open_segment(&self, path: &str) -> Option<Box<dyn Segment + '_>> {
-        let root = self.root.as_ref().filter(|_| self.appends)?;
+        let root = self.root.as_ref().filter(|_| self.is_direct)?;
         Some(Box::new(WasiSegment::open(root, path).ok()?))
     }
 }
