@@ -34,23 +34,37 @@ pub(crate) fn without_mark(body: &[u8]) -> &[u8] {
 
 /// A JSON object whose members stay in the order given.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Object(String);
+pub(crate) struct Object(Vec<u8>);
 
 impl Object {
+    /// Enough for most log lines and answers.
+    const USUAL_BYTES: usize = 256;
+
     pub(crate) fn with(mut self, name: &str, value: impl Serialize) -> Self {
-        let comma = if self.0.is_empty() { "" } else { "," };
-        self.0.extend([comma, &to_string(name), ":", &to_string(&value)]);
+        self.start_member();
+        text::append(&mut self.0, name);
+        self.0.push(b':');
+        text::append(&mut self.0, &value);
         self
     }
 
     pub(crate) fn merge(mut self, other: &Self) -> Self {
-        let comma = if self.0.is_empty() || other.0.is_empty() { "" } else { "," };
-        self.0.extend([comma, &other.0]);
+        if !other.0.is_empty() {
+            self.start_member();
+            self.0.extend_from_slice(&other.0);
+        }
         self
     }
 
     pub(crate) fn finish(self) -> String {
-        ["{", &self.0, "}"].concat()
+        String::from_utf8([b"{", &self.0[..], b"}"].concat()).expect("serde_json writes UTF-8")
+    }
+
+    fn start_member(&mut self) {
+        match self.0.is_empty() {
+            true => self.0.reserve(Self::USUAL_BYTES),
+            false => self.0.push(b','),
+        }
     }
 }
 
@@ -58,7 +72,8 @@ impl Object {
 pub fn escape_controls(text: &str) -> Cow<'_, str> {
     let obeyed =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(obeyed) {
+    let is_plain = text.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~'));
+    if is_plain || !text.contains(obeyed) {
         return text.into();
     }
     let mut escaped = String::with_capacity(text.len());

@@ -5,6 +5,8 @@ use std::fmt;
 use serde::Serialize;
 use serde::de::{Deserialize, Deserializer, Visitor};
 
+const ALWAYS: &str = "strings, numbers and string-keyed maps always serialise";
+
 /// The text of a JSON string, with U+FFFD for half of a surrogate pair.
 pub(crate) fn string(raw: &str) -> Option<String> {
     serde_json::from_str(raw).ok().map(|Lossy(text)| text)
@@ -12,7 +14,12 @@ pub(crate) fn string(raw: &str) -> Option<String> {
 
 /// For this crate's own types, whose keys are all strings.
 pub(crate) fn to_string<T: Serialize + ?Sized>(value: &T) -> String {
-    serde_json::to_string(value).expect("strings, numbers and string-keyed maps always serialise")
+    serde_json::to_string(value).expect(ALWAYS)
+}
+
+/// The same, added to the end of `json`.
+pub(super) fn append<T: Serialize + ?Sized>(json: &mut Vec<u8>, value: &T) {
+    serde_json::to_writer(json, value).expect(ALWAYS);
 }
 
 /// The text as it is written between the quotes of a JSON string.
