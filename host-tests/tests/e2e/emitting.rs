@@ -112,8 +112,8 @@ fn a_given_id_is_looked_up_without_reading_other_messages() {
              SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables
                WHERE relname = 'switchboard_messages'"
         );
-        let row = block_on(sqlx::raw_sql(AssertSqlSafe(script)).fetch_one(&mut application));
-        sqlx::Row::get(&row.unwrap(), 0)
+        let rows = block_on(sqlx::raw_sql(AssertSqlSafe(script)).fetch_all(&mut application));
+        sqlx::Row::get(&rows.unwrap()[0], 0)
     };
     messages_read_to_emit("1, 40");
     once(&site);
