@@ -11,7 +11,7 @@ use switchboard_worker::sqlx::{self, AnyConnection, Connection};
 use switchboard_worker::{Config, StateDir, Worker};
 use tempfile::TempDir;
 
-use super::{Process, Server, block_on, built, free_addr, output};
+use super::{Postgres, Process, Server, block_on, built, free_addr, output};
 use crate::signer;
 use crate::wire::Request;
 
@@ -29,6 +29,11 @@ impl Site {
     /// On SQLite, in the temporary directory.
     pub fn sqlite() -> Self {
         Self::new(None, &std::env::temp_dir())
+    }
+
+    /// The same on a new database of the shared PostgreSQL.
+    pub fn postgres() -> Self {
+        Self::new(Some(Postgres::shared().database()), &std::env::temp_dir())
     }
 
     /// With this database, or else SQLite, in a new directory under `parent`.

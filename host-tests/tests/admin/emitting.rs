@@ -9,7 +9,7 @@ use switchboard_host_tests::rig::{Load, Postgres, Site, block_on, free_addr, wai
 use switchboard_host_tests::wire::{Peer, Reply, Request};
 use switchboard_worker::sqlx::{self, AnyConnection};
 
-use crate::support::{Running, event, expect, on_both_databases, site_on};
+use crate::support::{Running, event, expect};
 
 on_both_databases!(
     a_payload_goes_out_byte_for_byte,
@@ -158,7 +158,7 @@ fn what_was_acknowledged_survives_a_kill(site: Site) {
 #[test]
 #[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
 fn a_key_in_an_open_transaction_holds_up_only_its_own_request() {
-    let running = Running::start(site_on(Postgres::shared()));
+    let running = Running::start(Site::postgres());
     let app = running.token("app", "app");
     let mut other = running.site.connect();
     execute(
@@ -178,7 +178,7 @@ fn a_key_in_an_open_transaction_holds_up_only_its_own_request() {
 #[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
 fn with_the_database_down_it_answers_503_and_then_recovers() {
     let postgres = Postgres::start();
-    let running = Running::start(site_on(&postgres));
+    let running = Running::start(Site::new(Some(postgres.database()), &std::env::temp_dir()));
     let (app, unseen) = (running.token("app", "app"), running.token("unseen", "app"));
     app.post(202, EVENTS, event("before"));
     postgres.crash();
@@ -198,7 +198,7 @@ fn with_the_database_down_it_answers_503_and_then_recovers() {
 #[test]
 #[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
 fn a_database_that_says_nothing_costs_a_503_and_is_used_again() {
-    let running = Running::start(site_on(Postgres::shared()));
+    let running = Running::start(Site::postgres());
     let app = running.token("app", "app");
     app.post(202, EVENTS, event("before"));
     let mut other = running.site.connect();

@@ -3,7 +3,7 @@
 use serde_json::json;
 use switchboard_host_tests::rig::Site;
 
-use crate::support::{Running, event, expect, on_both_databases};
+use crate::support::{Running, event, expect};
 
 on_both_databases!(a_mistake_is_a_400_that_names_its_field);
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use switchboard_host_tests::rig::{Site, output, repository};
 
-use crate::support::{Running, column, event, expect, on_both_databases};
+use crate::support::{Running, column, event, expect};
 
 on_both_databases!(it_answers_as_the_commands_do, a_stream_resumes_and_ends_with_its_token);
 

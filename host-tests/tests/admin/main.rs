@@ -1,5 +1,9 @@
 //! The admin server's API, through the binary.
 
+#[macro_use]
+#[path = "../common/both_databases.rs"]
+mod both_databases;
+
 mod clients;
 mod emitting;
 mod inputs;

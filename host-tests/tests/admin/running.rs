@@ -7,7 +7,7 @@ use switchboard_host_tests::wire::{Peer, Reply, Request};
 use switchboard_ledger::Access;
 use switchboard_operations::{LINK_TOKEN, Operations, Role};
 
-use crate::support::{CONFIG, Running, event, expect, on_both_databases};
+use crate::support::{CONFIG, Running, event, expect};
 
 on_both_databases!(sign_ins_are_shared_by_servers_and_end_with_their_token);
 

@@ -3,36 +3,12 @@
 use std::io::{BufRead, BufReader};
 
 use serde_json::{Value, json};
-use switchboard_host_tests::rig::{Postgres, Server, Sink, Site, block_on, free_addr};
+use switchboard_host_tests::rig::{Server, Sink, Site, block_on, free_addr};
 use switchboard_host_tests::wire::{Peer, Reply, Request, Stream};
 use switchboard_worker::sqlx;
 
 pub const CONFIG: &str = "[outbox]\nallowed_hosts = ['127.0.0.1']\n\
     [[handler]]\nname = 'books'\nsource = 'shop'\ncommand = ['true']\n";
-
-/// Runs each function, which takes a [`Site`], as one test on SQLite and one on PostgreSQL.
-macro_rules! on_both_databases {
-    ($($test:ident),* $(,)?) => {$(
-        mod $test {
-            #[test]
-            fn sqlite() {
-                super::$test(switchboard_host_tests::rig::Site::sqlite());
-            }
-
-            #[test]
-            #[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
-            fn postgres() {
-                super::$test(crate::support::site_on(switchboard_host_tests::rig::Postgres::shared()));
-            }
-        }
-    )*};
-}
-
-pub(crate) use on_both_databases;
-
-pub fn site_on(postgres: &Postgres) -> Site {
-    Site::new(Some(postgres.database()), &std::env::temp_dir())
-}
 
 /// A site, its admin server, and a receiver for its endpoints.
 pub struct Running {

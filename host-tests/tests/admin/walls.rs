@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use switchboard_host_tests::rig::Site;
 use switchboard_host_tests::wire::Reply;
 
-use crate::support::{Client, Running, column, event, expect, on_both_databases};
+use crate::support::{Client, Running, column, event, expect};
 
 on_both_databases!(
     every_route_takes_only_the_tokens_that_it_should,

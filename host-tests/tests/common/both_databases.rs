@@ -1,4 +1,4 @@
-//! For the suites whose `support` module has a `postgres_site`.
+//! For the modules that have `Site` in scope.
 
 /// Runs each function, which takes a `Site`, once on SQLite and once on PostgreSQL.
 macro_rules! on_both_databases {
@@ -8,7 +8,7 @@ macro_rules! on_both_databases {
         }
         mod postgres {
             $(#[test] #[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
-            fn $test() { super::$test(crate::support::postgres_site()) })*
+            fn $test() { super::$test(super::Site::postgres()) })*
         }
     };
 }

@@ -1,6 +1,6 @@
 //! What the server answers to requests that no page of ours would make.
 
-use switchboard_host_tests::rig::{Postgres, Server, Site, free_addr};
+use switchboard_host_tests::rig::{Server, Site, free_addr};
 use switchboard_host_tests::wire::{Reply, Request};
 
 /// Every address that changes something, given message 1 and endpoint 1.
@@ -105,7 +105,7 @@ fn every_page_on_sqlite() {
 #[test]
 #[cfg_attr(not(has = "postgres"), ignore = "needs postgres")]
 fn every_page_on_postgres() {
-    let site = Site::new(Some(Postgres::shared().database()), &std::env::temp_dir());
+    let site = Site::postgres();
     every_page_needs_a_session_and_changes_nothing(site);
 }
 

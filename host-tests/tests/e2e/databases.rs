@@ -13,9 +13,7 @@ use switchboard_host_tests::rig::{
 };
 use switchboard_worker::sqlx;
 
-use crate::support::{
-    LOOPBACK, add_endpoint, assert_has, ingest, once, postgres_site, show, states, url_handler,
-};
+use crate::support::{LOOPBACK, add_endpoint, assert_has, ingest, once, show, states, url_handler};
 
 on_both_databases!(a_row_that_the_database_refuses_is_set_aside_and_blocks_no_other);
 
@@ -123,7 +121,7 @@ fn sqlite_refuses_a_nul_and_names_that_are_not_utf8_at_the_insert() {
 #[test]
 #[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
 fn a_database_that_is_not_utf8_is_refused_at_once() {
-    let site = postgres_site();
+    let site = Site::postgres();
     let name = format!("latin_{}", fastrand::u32(..));
     site.sql(&format!("CREATE DATABASE {name} ENCODING 'LATIN1' TEMPLATE template0"));
     let (server, _) = site.database.rsplit_once('/').unwrap();
@@ -224,7 +222,7 @@ fn pgbouncer_works_in_session_mode_with_its_defaults() {
 #[test]
 #[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
 fn a_worker_that_freezes_with_the_lock_keeps_others_waiting_for_about_a_lease() {
-    let (frozen, sink) = (postgres_site(), Sink::ok());
+    let (frozen, sink) = (Site::postgres(), Sink::ok());
     let other = Site::new(Some(frozen.database.clone()), &std::env::temp_dir());
     for site in [&frozen, &other] {
         site.source("shop", "stripe");

@@ -8,7 +8,7 @@ use switchboard_worker::outbox::{Emit, Endpoints, Signer, Subscriber};
 use switchboard_worker::sqlx::{self, AssertSqlSafe, Connection};
 use switchboard_worker::{BoxError, Timestamp, async_trait};
 
-use crate::support::{LOOPBACK, add_endpoint, assert_has, once, postgres_site, show, states, text};
+use crate::support::{LOOPBACK, add_endpoint, assert_has, once, show, states, text};
 
 on_both_databases!(
     a_repeated_key_gives_the_first_id_within_its_window,
@@ -72,13 +72,13 @@ fn python_emits_each_event_once_on_sqlite() {
     ignore = "needs the Python packages and PostgreSQL"
 )]
 fn python_emits_each_event_once_on_postgres() {
-    python_emits_each_event_once(postgres_site());
+    python_emits_each_event_once(Site::postgres());
 }
 
 #[test]
 #[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
 fn an_insert_only_role_is_enough_and_a_late_commit_is_picked_up() {
-    let site = postgres_site();
+    let site = Site::postgres();
     let (sink, mut app, role) =
         (subscribed(&site), site.connect(), format!("app_{}", fastrand::u32(..)));
     let mut run = |text: String| block_on(sqlx::raw_sql(AssertSqlSafe(text)).execute(&mut app));
@@ -101,7 +101,7 @@ fn an_insert_only_role_is_enough_and_a_late_commit_is_picked_up() {
 #[test]
 #[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
 fn a_given_id_is_looked_up_without_reading_other_messages() {
-    let site = postgres_site();
+    let site = Site::postgres();
     site.run(&["migrate"], "");
     // The plan is made while there are no messages, and the connection keeps it.
     let mut application = site.connect();

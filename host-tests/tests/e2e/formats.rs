@@ -6,7 +6,7 @@ use switchboard_host_tests::signer;
 use switchboard_worker::Timestamp;
 
 use crate::support::{
-    LOOPBACK, Paused, assert_has, handler, once, postgres_site, pull_request, show, states, text,
+    LOOPBACK, Paused, assert_has, handler, once, pull_request, show, states, text,
 };
 
 /// Written with the tests' own secret: a job, a message, their markers, and a tombstone.
@@ -85,7 +85,7 @@ fn a_version_1_sqlite_ledger_opens() {
 #[test]
 #[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
 fn a_version_1_postgres_ledger_opens() {
-    let site = postgres_site();
+    let site = Site::postgres();
     site.sql(
         &std::fs::read_to_string(repository().join("host-tests/formats/1/ledger.postgres"))
             .unwrap(),
@@ -161,7 +161,7 @@ fn version_1_work_in_every_state_goes_on_on_sqlite() {
 #[test]
 #[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
 fn version_1_work_in_every_state_goes_on_on_postgres() {
-    let site = postgres_site();
+    let site = Site::postgres();
     restore(&site, "every-state.postgres", "dump.sql");
     site.sql(&site.read("dump.sql"));
     version_1_work_in_every_state_goes_on(&site);
@@ -205,7 +205,7 @@ fn a_version_2_sqlite_ledger_opens() {
 #[test]
 #[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
 fn a_version_2_postgres_ledger_opens() {
-    let site = postgres_site();
+    let site = Site::postgres();
     restore(&site, "../2/ledger.postgres", "dump.sql");
     site.sql(&site.read("dump.sql"));
     version_2_ledger_opens(&site);

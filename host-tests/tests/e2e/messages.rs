@@ -188,7 +188,7 @@ fn an_applications_sqlite_file_keeps_its_settings_and_an_idle_worker_never_write
 #[test]
 #[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
 fn tail_sees_an_event_that_commits_after_a_later_one() {
-    let site = crate::support::postgres_site();
+    let site = Site::postgres();
     site.source("shop", "stripe");
     ingest(&site, &["first"]);
     let mut slow = site.connect();

@@ -6,16 +6,12 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use switchboard_host::{Host, Options, Settings};
-use switchboard_host_tests::rig::{Postgres, Sink, Site, block_on, output, repository, runtime};
+use switchboard_host_tests::rig::{Sink, Site, block_on, output, repository, runtime};
 use switchboard_host_tests::wire::{Peer, Request};
 use switchboard_host_tests::{fixtures, signer};
 use switchboard_worker::{Timestamp, Worker};
 
 pub const LOOPBACK: &str = "[outbox]\nallowed_hosts = ['127.0.0.1']\n";
-
-pub fn postgres_site() -> Site {
-    Site::new(Some(Postgres::shared().database()), &std::env::temp_dir())
-}
 
 /// A `[[handler]]` table.
 pub fn handler(name: &str, source: &str, rest: &str) -> String {

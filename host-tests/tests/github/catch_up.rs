@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use switchboard_host_tests::rig::{Postgres, Respond, Sink, Site, wait_until};
+use switchboard_host_tests::rig::{Respond, Sink, Site, wait_until};
 use switchboard_host_tests::signer;
 use switchboard_worker::Timestamp;
 
@@ -12,10 +12,6 @@ use crate::support::{APP, assert_has, catch_up, connect, opened};
 
 const ASKS: &str = "/attempts";
 const LISTS: &str = "GET /app/hook/deliveries";
-
-fn postgres_site() -> Site {
-    Site::new(Some(Postgres::shared().database()), &std::env::temp_dir())
-}
 
 fn status(site: &Site) -> Value {
     let ran = site.command(&["status", "--json"], "").output().unwrap();
@@ -63,7 +59,7 @@ fn missed_jobs_each_run_once_on_sqlite() {
 #[test]
 #[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
 fn missed_jobs_each_run_once_on_postgres() {
-    jobs_sent_while_the_receiver_was_down_each_run_once(postgres_site());
+    jobs_sent_while_the_receiver_was_down_each_run_once(Site::postgres());
 }
 
 #[test]
@@ -152,7 +148,7 @@ fn asking_is_bounded_on_sqlite() {
 #[test]
 #[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
 fn asking_is_bounded_on_postgres() {
-    one_that_keeps_failing_is_given_up_on_and_shown(postgres_site());
+    one_that_keeps_failing_is_given_up_on_and_shown(Site::postgres());
 }
 
 #[test]

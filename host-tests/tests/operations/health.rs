@@ -2,9 +2,7 @@
 
 use switchboard_host_tests::rig::{Postgres, Site, repository};
 
-use crate::support::{
-    assert_has, event, handler, ingest, once, postgres_site, refusal, run, stored_bytes,
-};
+use crate::support::{assert_has, event, handler, ingest, once, refusal, run, stored_bytes};
 
 on_both_databases!(status_fails_for_whatever_nothing_will_pick_up);
 
@@ -87,7 +85,7 @@ fn doctor_warns_of_a_secret_that_is_too_short() {
 #[test]
 #[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
 fn doctor_creates_no_tables_and_refuses_another_encoding() {
-    let mut site = postgres_site();
+    let mut site = Site::postgres();
     run(&site, "doctor");
     assert!(!stored_bytes(&site).contains("switchboard_"));
     site.sql("CREATE DATABASE doctor_latin ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0");

@@ -4,15 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use serde_json::{Value, json};
-use switchboard_host_tests::rig::{Postgres, Respond, Sink, Site, block_on, output};
+use switchboard_host_tests::rig::{Respond, Sink, Site, block_on, output};
 use switchboard_ledger::Access;
 use switchboard_operations::Operations;
 
 pub const LOOPBACK: &str = "[outbox]\nallowed_hosts = ['127.0.0.1']\n";
-
-pub fn postgres_site() -> Site {
-    Site::new(Some(Postgres::shared().database()), &std::env::temp_dir())
-}
 
 /// A `[[handler]]` table for the source `shop`.
 pub fn handler(name: &str, rest: &str) -> String {
