@@ -59,18 +59,22 @@ fn append(file: &Descriptor, parts: &[&[u8]]) -> Result<(), ErrorCode> {
     }
     // Others have appended too. Wasmtime finishes a short write with a second one and does not say
     // so, and one of theirs may have come between the two.
-    let mut added = Vec::new();
-    while (added.len() as u64) < grown.min(MAX_SEARCH_BYTES) {
-        let (chunk, _) = file.read(grown - added.len() as u64, start + added.len() as u64)?;
+    let (mut offset, end) = (start, start + grown.min(MAX_SEARCH_BYTES));
+    // What the record must go on with, if the bytes before this chunk ended with its beginning.
+    let mut rest: Option<&[u8]> = None;
+    while offset < end {
+        let (chunk, _) = file.read(end - offset, offset)?;
         if chunk.is_empty() {
             break;
         }
-        // A record that this chunk completes begins no earlier than this.
-        let from = added.len().saturating_sub(record.len());
-        added.extend_from_slice(&chunk);
-        let mut starts = memchr::memchr_iter(record[0], &added[from..]);
-        if starts.any(|at| added[from + at..].starts_with(&record)) {
-            return Ok(());
+        offset += chunk.len() as u64;
+        let begun = rest.take().map(|rest| (rest, &chunk[..]));
+        let starts = memchr::memchr_iter(record[0], &chunk).map(|at| (&record[..], &chunk[at..]));
+        for (wanted, found) in begun.into_iter().chain(starts) {
+            if found.starts_with(wanted) {
+                return Ok(());
+            }
+            rest = rest.or(wanted.strip_prefix(found));
         }
     }
     Err(ErrorCode::Io)

@@ -57,6 +57,17 @@ fn order_holds_across_records_and_files_under_wasmtime_serve() {
 }
 
 #[test]
+#[cfg_attr(not(has = "wasmtime"), ignore = "needs wasmtime")]
+fn under_wasmtime_serve_each_writer_finds_its_record_among_the_others() {
+    let site = site(&Sink::ok());
+    let server = site.serve_with_wasmtime();
+    // Wasmtime reads 64 KiB at a time, so many of these are found across two reads.
+    let load = Load::new([delivery(0, 40_000)]).on(16).counting(300);
+    assert_eq!(load.run(&server.peer.addr()).acknowledged.len(), 300);
+    assert_eq!((site.waiting(), message_files(&site)), (300, 0));
+}
+
+#[test]
 fn two_receivers_and_two_workers_lose_and_repeat_nothing() {
     let sink = Sink::ok();
     let site = site(&sink);
