@@ -9,22 +9,37 @@ use crate::support::{
     LOOPBACK, Paused, assert_has, handler, once, pull_request, show, states, text,
 };
 
+on_both_databases!(
+    version_1_ledger_opens,
+    version_1_work_in_every_state_goes_on,
+    version_2_ledger_opens,
+);
+
 /// Written with the tests' own secret: a job, a message, their markers, and a tombstone.
 const DELIVERY: &str = "6f1e0c1a-0000-4000-8000-000000000001";
 
 fn restore(site: &Site, from: &str, to: &str) {
     output(
-        site.program("cp", &["-R"])
-            .arg(repository().join("host-tests/formats/1").join(from))
-            .arg(to),
+        site.program("cp", &["-R"]).arg(repository().join("host-tests/formats").join(from)).arg(to),
     );
+}
+
+/// Gives the site a sample ledger for its kind of database, and the key that all samples share.
+fn restore_ledger(site: &Site, sample: &str) {
+    restore(site, "1/switchboard.key", ".");
+    if site.database.starts_with("sqlite:") {
+        restore(site, &format!("{sample}.sqlite"), "switchboard.db");
+    } else {
+        restore(site, &format!("{sample}.postgres"), "dump.sql");
+        site.sql(&site.read("dump.sql"));
+    }
 }
 
 #[test]
 fn version_1_jobs_messages_and_markers_open() {
     let site = Site::sqlite();
     site.source("shop", "stripe");
-    restore(&site, "state/.", ".switchboard");
+    restore(&site, "1/state/.", ".switchboard");
     let stored =
         ["queue", "inbox"].map(|name| std::fs::read_to_string(&site.files(name)[0]).unwrap());
 
@@ -49,48 +64,30 @@ fn version_1_jobs_messages_and_markers_open() {
     assert_eq!([site.read("previews"), site.read("shop")], stored);
 }
 
-fn version_1_ledger_opens(site: &Site) {
-    restore(site, "switchboard.key", ".");
+fn version_1_ledger_opens(site: Site) {
+    restore_ledger(&site, "1/ledger");
     assert_has(site.fail(&["list"], ""), "switchboard migrate");
     assert_has(site.fail(&["list"], ""), "version 1");
     site.run(&["migrate"], "");
-    assert_eq!(states(site), ["processed", "failed", "pending"]);
-    let failed = show(site, 2);
+    assert_eq!(states(&site), ["processed", "failed", "pending"]);
+    let failed = show(&site, 2);
     assert_eq!(
         (&failed["payload"], &failed["deliveries"][0]["attempts"][0]["error"]),
         (&json!({ "n": 1 }), &json!("exited with 1"))
     );
-    assert_eq!(show(site, 3)["tenant"], "acme");
+    assert_eq!(show(&site, 3)["tenant"], "acme");
 
     let sink = Sink::ok();
     site.configure(&format!("{LOOPBACK}{}", handler("flaky", "shop", "command = ['true']")));
     site.run(&["endpoint", "disable", "1"], "");
     site.run(&["replay"], "");
-    once(site);
-    assert_eq!(show(site, 2)["state"], "processed");
+    once(&site);
+    assert_eq!(show(&site, 2)["state"], "processed");
     site.run(&["endpoint", "update", "1", "--url", &sink.url("/")], "");
     site.run(&["endpoint", "enable", "1"], "");
     site.run(&["emit", "thing", "--tenant", "acme"], &signer::now().to_string());
-    once(site);
+    once(&site);
     assert!(sink.received()[0].is_signed_by(Site::SECRET), "the endpoint's secret still decrypts");
-}
-
-#[test]
-fn a_version_1_sqlite_ledger_opens() {
-    let site = Site::sqlite();
-    restore(&site, "ledger.sqlite", "switchboard.db");
-    version_1_ledger_opens(&site);
-}
-
-#[test]
-#[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
-fn a_version_1_postgres_ledger_opens() {
-    let site = Site::postgres();
-    site.sql(
-        &std::fs::read_to_string(repository().join("host-tests/formats/1/ledger.postgres"))
-            .unwrap(),
-    );
-    version_1_ledger_opens(&site);
 }
 
 /// When the `every-state` samples were written, as a Unix time.
@@ -98,9 +95,9 @@ const EVERY_STATE_WRITTEN: i64 = 1_798_884_485;
 
 /// The sample's worker was killed while it ran message 8, with message 9 behind it. Endpoint 1 was
 /// rotated, 2 is disabled, and 3 was disabled while the first of two staged events was emitted.
-fn version_1_work_in_every_state_goes_on(site: &Site) {
+fn version_1_work_in_every_state_goes_on(site: Site) {
+    restore_ledger(&site, "1/every-state");
     let sink = Sink::ok();
-    restore(site, "switchboard.key", ".");
     let log = "command = ['sh', '-c', 'echo $SWITCHBOARD_EVENT_ID $SWITCHBOARD_ATTEMPT >> ran']";
     let handlers = [
         handler("run", "shop", &format!("{log}\nordered = true")),
@@ -119,8 +116,8 @@ fn version_1_work_in_every_state_goes_on(site: &Site) {
         "pending",
         "pending",
     ];
-    assert_eq!(states(site), before);
-    let delivery = |id| show(site, id)["deliveries"][0].clone();
+    assert_eq!(states(&site), before);
+    let delivery = |id| show(&site, id)["deliveries"][0].clone();
     assert_eq!([4, 8, 9].map(|id| text(&delivery(id)["state"])), ["pending", "running", "blocked"]);
     assert_eq!(delivery(4)["attempts"][0]["output"], "not yet\n");
     assert_eq!(delivery(7)["attempts"][0]["url"], "http://127.0.0.1:9/");
@@ -137,7 +134,7 @@ fn version_1_work_in_every_state_goes_on(site: &Site) {
         ["running 2", "blocked 1"]
     );
     assert_eq!(
-        [4, 7, 8, 9, 10].map(|id| text(&show(site, id)["state"])),
+        [4, 7, 8, 9, 10].map(|id| text(&show(&site, id)["state"])),
         ["processed", "processed", "processed", "processed", "superseded"]
     );
     let received = sink.received();
@@ -151,36 +148,20 @@ fn version_1_work_in_every_state_goes_on(site: &Site) {
     );
 }
 
-#[test]
-fn version_1_work_in_every_state_goes_on_on_sqlite() {
-    let site = Site::sqlite();
-    restore(&site, "every-state.sqlite", "switchboard.db");
-    version_1_work_in_every_state_goes_on(&site);
-}
-
-#[test]
-#[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
-fn version_1_work_in_every_state_goes_on_on_postgres() {
-    let site = Site::postgres();
-    restore(&site, "every-state.postgres", "dump.sql");
-    site.sql(&site.read("dump.sql"));
-    version_1_work_in_every_state_goes_on(&site);
-}
-
 /// The `every-state` sample after it was migrated and used: message 1 erased and 2 cancelled,
 /// endpoint 1 given a pattern, a header and a rate, endpoint 3 tested, and a token added.
-fn version_2_ledger_opens(site: &Site) {
+fn version_2_ledger_opens(site: Site) {
+    restore_ledger(&site, "2/ledger");
     let sink = Sink::ok();
-    restore(site, "switchboard.key", ".");
     site.configure(LOOPBACK);
     site.run(&["migrate"], "");
-    assert_eq!(states(site)[..4], ["processed", "cancelled", "unhandled", "pending"]);
+    assert_eq!(states(&site)[..4], ["processed", "cancelled", "unhandled", "pending"]);
     assert_eq!(
-        [&show(site, 1)["payload"], &show(site, 2)["payload"]],
+        [&show(&site, 1)["payload"], &show(&site, 2)["payload"]],
         [&json!(null), &json!({ "of": "failed" })]
     );
     assert_has(site.run(&["show", "2"], ""), "cancel, by");
-    assert_eq!(show(site, 8)["deliveries"][0]["state"], "running");
+    assert_eq!(show(&site, 8)["deliveries"][0]["state"], "running");
     assert_eq!(site.json(&["token", "list"], "")[0]["role"], "read");
     let endpoint =
         site.json(&["endpoint", "list"], "").into_iter().find(|one| one["id"] == 1).unwrap();
@@ -190,23 +171,7 @@ fn version_2_ledger_opens(site: &Site) {
         site.run(&["endpoint", "update", id, "--url", &sink.url("/")], "");
     }
     site.run(&["emit", "things"], "\"new\"");
-    once(site);
+    once(&site);
     let new = sink.received().into_iter().find(|one| one.json()["data"] == "new").unwrap();
     assert_eq!(new.header("x-team"), "blue");
-}
-
-#[test]
-fn a_version_2_sqlite_ledger_opens() {
-    let site = Site::sqlite();
-    restore(&site, "../2/ledger.sqlite", "switchboard.db");
-    version_2_ledger_opens(&site);
-}
-
-#[test]
-#[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
-fn a_version_2_postgres_ledger_opens() {
-    let site = Site::postgres();
-    restore(&site, "../2/ledger.postgres", "dump.sql");
-    site.sql(&site.read("dump.sql"));
-    version_2_ledger_opens(&site);
 }
