@@ -7,7 +7,7 @@ use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
 /// A guest that has used up its tick runs again after this many other tasks, or when there are none.
-/// With Tokio's own 61, a few large bodies leave a crowd of small requests a tenth of the time.
+/// With Tokio's own 61, a few large bodies keep a crowd of new connections waiting for seconds.
 const TASKS_BETWEEN_POLLS: u32 = 1024;
 /// New connections and finished syncs come from other threads, and get every second turn.
 const TASKS_BETWEEN_NEWCOMERS: u32 = 2;

@@ -27,7 +27,7 @@ const AFTER_FAILURE: Duration = Duration::from_millis(500);
 const PASS_COST: usize = 2000;
 const MESSAGE_COST: usize = 3;
 const BYTES_FOR_A_DELIVERY: usize = 2048;
-/// After such an event, the next waits as long as it took, up to this.
+/// After an event with more deliveries than a pass, the next one waits as long as it took, up to this.
 const LONGEST_GAP: Duration = Duration::from_secs(1);
 /// Every so many passes the oldest event goes first, so that cheap ones cannot keep it out for ever.
 const OLDEST_FIRST_EVERY: usize = 4;
