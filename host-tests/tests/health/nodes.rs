@@ -223,3 +223,23 @@ fn recovering_closes_the_incident_of_a_node_that_has_stopped() {
     assert_eq!(run(a, "source recover shop")[0]["count"], 3);
     closes(a, "source_refusing");
 }
+
+#[test]
+#[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
+fn a_second_worker_on_the_directory_alerts_when_the_reporting_one_freezes() {
+    let pager = Sink::ok();
+    let [site] = machines(["only"], &handler("pager", "switchboard.incidents", &pager, ""));
+    let (mut first, _second) = (work(&site), site.work());
+    first.signal(Signal::STOP);
+    let told = |event: &str| {
+        let alerts = pager.received().into_iter().map(|one| one.json());
+        alerts
+            .filter(|one| one["event_type"] == event)
+            .map(|one| one["payload"]["kind"].clone())
+            .collect::<Vec<_>>()
+    };
+    wait_until("the pager is told", || !told("incident.opened").is_empty());
+    first.signal(Signal::CONT);
+    wait_until("the pager is told again", || !told("incident.closed").is_empty());
+    assert_eq!([told("incident.opened"), told("incident.closed")], [["node_silent"]; 2]);
+}

@@ -115,18 +115,30 @@ impl Reporter {
         Ok(all)
     }
 
-    /// The small jobs that follow each report.
+    /// The small jobs that follow each report. Incidents are recorded even if another job fails.
     async fn after_report(&mut self, all: &[Node]) -> Result<()> {
         let (ledger, plan) = (self.context.ledger.clone(), self.context.plan());
-        ledger.release_held(self.context.now()).await?;
-        ledger.route_waiting(&|record: &mut Record, body: &str| plan.route(record, body)).await?;
-        let Some(id) = self.identity.id() else { return Ok(()) };
-        self.start_a_recovery(&id).await?;
+        let tidied = async {
+            ledger.release_held(self.context.now()).await?;
+            ledger
+                .route_waiting(&|record: &mut Record, body: &str| plan.route(record, body))
+                .await?;
+            match self.identity.id() {
+                Some(id) => self.start_a_recovery(&id).await,
+                None => Ok(()),
+            }
+        };
+        let tidied = tidied.await;
+        self.record_in_turn(all).await.and(tidied)
+    }
 
-        let is_warming_up = self.is_warming_up();
-        // Of the nodes that report, the one with the lowest id records the incidents for all.
-        let is_first = !all.iter().any(|node| node.is_reporting() && node.id < id);
-        if is_first && Instant::now() >= self.next_record {
+    /// Of the nodes that report, the one with the lowest id records the incidents for all. If no node
+    /// reports, as when a worker is frozen, the other workers on that worker's state directory do it.
+    async fn record_in_turn(&mut self, all: &[Node]) -> Result<()> {
+        let (own_id, is_warming_up) = (self.identity.id(), self.is_warming_up());
+        let comes_first =
+            |node: &Node| node.is_reporting() && own_id.as_ref().is_none_or(|own| node.id < *own);
+        if !all.iter().any(comes_first) && Instant::now() >= self.next_record {
             let started = Instant::now();
             record(&self.context, is_warming_up).await?;
             self.next_record = after_rest(started.elapsed());
