@@ -19,10 +19,10 @@ use crate::state_dir::StateDir;
 pub(super) const LONGEST_WAIT: Duration = Duration::from_mins(5);
 /// At most this many endpoints have an incident each.
 const MAX_FAILING_ENDPOINTS: usize = 1000;
-/// How long before a client certificate expires its incident opens.
-const CERTIFICATE_NOTICE: Duration = Duration::from_hours(14 * 24);
 /// The same for stored sources that have gone quiet.
 const MAX_QUIET_SOURCES: usize = 500;
+/// How long before a client certificate expires its incident opens.
+const CERTIFICATE_NOTICE: Duration = Duration::from_hours(14 * 24);
 
 /// What [`current_incidents`](super::current_incidents) decides from.
 pub struct Facts {

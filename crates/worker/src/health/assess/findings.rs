@@ -1,5 +1,6 @@
 //! What the rules share: the list that they add to, and some words.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -7,7 +8,11 @@ use jiff::Timestamp;
 use crate::health::incident::{IncidentKind, OF_A_TENANT, Trouble};
 
 #[derive(Default)]
-pub(super) struct Findings(pub(super) Vec<Trouble>);
+pub(super) struct Findings {
+    pub(super) troubles: Vec<Trouble>,
+    /// The kind and the object of each trouble.
+    known: BTreeSet<(IncidentKind, String)>,
+}
 
 /// What a trouble is about.
 pub(super) struct Subject {
@@ -43,10 +48,8 @@ impl Findings {
         fix: impl Into<String>,
     ) {
         let Subject { object, name: about } = subject;
-        if matches!(kind, IncidentKind::EndpointFailing | IncidentKind::CertificateExpiring)
-            || !self.0.iter().any(|known| known.kind == kind && known.object == object)
-        {
-            self.0.push(Trouble {
+        if self.known.insert((kind, object.clone())) {
+            self.troubles.push(Trouble {
                 kind,
                 object,
                 about,
@@ -59,12 +62,17 @@ impl Findings {
 
     /// Says that a worker's restart explains the trouble that was added last.
     pub(super) fn may_pass(&mut self) {
-        self.0.last_mut().into_iter().for_each(|trouble| trouble.is_passing = true);
+        self.troubles.last_mut().into_iter().for_each(|trouble| trouble.is_passing = true);
     }
 }
 
 pub(super) fn has_passed(length: Duration, since: Timestamp, now: Timestamp) -> bool {
     now.duration_since(since).as_secs() >= length.as_secs() as i64
+}
+
+/// The words that follow the name of a source or an endpoint, if it is a tenant's.
+pub(super) fn of_tenant(tenant: Option<&String>) -> String {
+    tenant.map(|tenant| format!(" of the tenant `{tenant}`")).unwrap_or_default()
 }
 
 /// A number with the words that agree with it.

@@ -25,6 +25,6 @@ pub(super) fn assess(facts: &Facts) -> Vec<Trouble> {
     keys::assess(facts, &mut found);
     nodes::assess(facts, &mut found);
     work::assess(facts, &mut found);
-    found.0.sort_by_key(|trouble| trouble.kind);
-    found.0
+    found.troubles.sort_by_key(|trouble| trouble.kind);
+    found.troubles
 }

@@ -8,7 +8,7 @@ use switchboard_api::previews;
 use switchboard_api::refused::Reason;
 use switchboard_ledger::RefusalCount;
 
-use super::findings::{Findings, Subject, counted, has_passed, named_nodes};
+use super::findings::{Findings, Subject, counted, has_passed, named_nodes, of_tenant};
 use crate::health::facts::Facts;
 use crate::health::incident::IncidentKind::{SourceBroken, SourceQuiet, SourceRefusing};
 use crate::health::report::{Node, ReceiverState, Refusing, SourceReport};
@@ -64,8 +64,7 @@ pub(super) fn tenant_of<'a>(facts: &'a Facts, name: &str) -> Option<&'a String> 
 
 /// A source's name, and its tenant's, for the start of a sentence.
 fn the_source(name: &str, tenant: Option<&String>) -> String {
-    let whose = tenant.map(|tenant| format!(" of the tenant `{tenant}`"));
-    format!("the source `{name}`{}", whose.unwrap_or_default())
+    format!("the source `{name}`{}", of_tenant(tenant))
 }
 
 fn behind_with_stored_sources(node: &Node, found: &mut Findings) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use switchboard_ledger::{HandlerTrouble, MAX_COUNTED_FAILURES, NODE_SILENCE, Target};
 
-use super::findings::{Findings, Subject, counted, has_passed};
+use super::findings::{Findings, Subject, counted, has_passed, of_tenant};
 use crate::health::facts::{Facts, LONGEST_WAIT};
 use crate::health::incident::IncidentKind::{
     Backlog, CertificateExpiring, DeliveriesFailed, EndpointFailing, HandlerFailing, SetAside,
@@ -83,10 +83,6 @@ pub(super) fn assess(facts: &Facts, found: &mut Findings) {
             format!("give it a new one with `switchboard endpoint update {id} --client-cert FILE --client-key FILE`"),
         );
     }
-}
-
-fn of_tenant(tenant: Option<&String>) -> String {
-    tenant.map(|tenant| format!(" of the tenant `{tenant}`")).unwrap_or_default()
 }
 
 /// Returns the handlers whose rows in the SQL inbox have waited too long.
