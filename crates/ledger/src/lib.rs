@@ -66,7 +66,7 @@ pub use crate::emit_batch::{Emission, EmissionOutcome, Emitting, NewEvent};
 pub use crate::emit_refusal::EmitRefusal;
 pub use crate::endpoints::{
     Addition, Edited, Endpoint, EndpointEdit, Format, MAX_OLD_SECRETS, Rotation, Sealed,
-    SealedHeaders, SealedNewEndpoint,
+    SealedHeaders, SealedNewEndpoint, is_same_origin,
 };
 pub use crate::error::{CopyRefusal, Error, Result};
 pub use crate::event::{Event, EventKind};

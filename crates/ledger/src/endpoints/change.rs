@@ -233,9 +233,8 @@ impl Tx {
         if edit.based_on_headers.as_ref().is_some_and(|read| *read != headers) {
             return Ok(Some(Edited::HeadersChanged));
         }
-        let (old_url, origin) =
-            (old.get::<String>("url")?, |url: &str| url::Url::parse(url).map(|url| url.origin()));
-        if edit.url.as_ref().is_some_and(|url| origin(url) != origin(&old_url)) {
+        let old_url: String = old.get("url")?;
+        if edit.url.as_ref().is_some_and(|url| !is_same_origin(url, &old_url)) {
             let given_again = [
                 ("headers", edit.headers.is_some() && edit.based_on_headers.is_none()),
                 ("oauth2", edit.oauth2.is_some()),
@@ -371,4 +370,10 @@ impl Tx {
         ))
         .await
     }
+}
+
+/// Whether two URLs have the same scheme, host and port. An endpoint's credentials belong to one origin.
+pub fn is_same_origin(one: &str, other: &str) -> bool {
+    let origin = |url| url::Url::parse(url).map(|url| url.origin());
+    origin(one) == origin(other)
 }

@@ -13,7 +13,7 @@ use serde::Serialize;
 use switchboard_api::pattern;
 use utoipa::ToSchema;
 
-pub use self::change::{Addition, Edited, EndpointEdit, SealedNewEndpoint};
+pub use self::change::{Addition, Edited, EndpointEdit, SealedNewEndpoint, is_same_origin};
 use self::change::{FAILING_SINCE, LAST_SUCCESS_AT};
 pub use self::format::Format;
 pub use self::secrets::{MAX_OLD_SECRETS, Rotation, Sealed, SealedHeaders};

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use switchboard_ledger::{Endpoint, Tenant};
+use switchboard_ledger::{Endpoint, Tenant, is_same_origin};
 
 use super::fields::{EndpointChange, NewEndpoint};
 use super::headers::Headers;
@@ -227,9 +227,4 @@ impl Operations {
         .await?;
         Ok(imported)
     }
-}
-
-fn is_same_origin(one: &str, other: &str) -> bool {
-    let origin = |url| switchboard_worker::send::parse_url(url).map(|url| url.origin());
-    origin(one) == origin(other)
 }

@@ -6,16 +6,14 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use jiff::Timestamp;
 use switchboard_api::http::Headers;
-use switchboard_ledger::{Attempt, Format, SealedEndpoint, emitted_payload};
+use switchboard_ledger::{Attempt, Format, SealedEndpoint, emitted_payload, is_same_origin};
 
 use super::key::Key;
 use super::oauth2::{OAuth2, Tokens};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::rate::Rate;
-use crate::send::{
-    Client, Header, Mtls, Reply, Request, Resolver, Sending, SystemResolver, parse_url, sign,
-};
+use crate::send::{Client, Header, Mtls, Reply, Request, Resolver, Sending, SystemResolver, sign};
 
 /// Each header that the format `svix` adds, with the header whose value it repeats.
 pub const SVIX_HEADERS: [(&str, &str); 3] = [
@@ -127,9 +125,8 @@ impl EndpointClient {
         sending: Sending<'_>,
         request: Request<'_>,
     ) -> Reply {
-        let origin = |url| parse_url(url).map(|url| url.origin());
         // The certificate belongs to the endpoint's origin.
-        let mtls = sending.mtls.filter(|_| origin(&oauth2.token_url) == origin(request.url));
+        let mtls = sending.mtls.filter(|_| is_same_origin(&oauth2.token_url, request.url));
         let asking = Sending { tenant: sending.tenant, mtls, ..Sending::default() };
         let mut refused = None;
         loop {
