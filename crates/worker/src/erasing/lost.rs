@@ -5,8 +5,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use switchboard_api::config::MAX_FILE_BYTES;
-use switchboard_api::inbox::mirror::{MirroredSource, lost_file, owner_tag};
+use switchboard_api::inbox::mirror::{lost_file, owner_tag};
 use switchboard_api::store::if_exists;
 use switchboard_ledger::{Counted, Ledger, Selection};
 
@@ -35,9 +34,7 @@ impl LostSources {
             return Ok(Self::default());
         };
         let is_theirs = |name: &&str| {
-            let bytes = dir.read_whole(&lost_file(name), MAX_FILE_BYTES).unwrap_or_default();
-            serde_json::from_slice::<MirroredSource>(&bytes)
-                .is_ok_and(|lost| !tenant.is_empty() && lost.owner == owner_tag(Some(tenant)))
+            !tenant.is_empty() && dir.owner_of_lost_source(name) == Some(owner_tag(Some(tenant)))
         };
         // The search for payloads reports a directory that cannot be read.
         let files = dir.list(REJECTED, ".source").unwrap_or_default();

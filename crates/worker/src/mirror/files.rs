@@ -133,10 +133,8 @@ fn set_aside(dir: &StateDir, name: &str) -> io::Result<()> {
 /// Removes the copy of a lost source that has been added again. Another owner's copy stays, since it may
 /// still be the last one of that owner's secrets.
 fn remove_set_aside(dir: &StateDir, name: &str, owner: &str) {
-    let file = lost_file(name);
-    let Ok(bytes) = dir.read_whole(&file, MAX_FILE_BYTES) else { return };
-    if serde_json::from_slice::<MirroredSource>(&bytes).is_ok_and(|lost| lost.owner == owner) {
-        let _ = dir.remove(&file);
+    if dir.owner_of_lost_source(name).is_some_and(|lost| lost == owner) {
+        let _ = dir.remove(&lost_file(name));
     }
 }
 

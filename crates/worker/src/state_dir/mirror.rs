@@ -6,7 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use rustix::fs::{self, AtFlags, Mode, OFlags};
-use switchboard_api::inbox::mirror::{MirroredSource, SIGN};
+use switchboard_api::config::MAX_FILE_BYTES;
+use switchboard_api::inbox::mirror::{MirroredSource, SIGN, lost_file};
 use switchboard_api::store::{MIRROR, if_exists};
 
 use super::{StateDir, unique};
@@ -15,6 +16,12 @@ use super::{StateDir, unique};
 const UNATTENDED: Duration = Duration::from_secs(1);
 
 impl StateDir {
+    /// The owner's tag in the set-aside file of a source that the ledger has lost, if there is that file.
+    pub(crate) fn owner_of_lost_source(&self, name: &str) -> Option<String> {
+        let bytes = self.read_whole(&lost_file(name), MAX_FILE_BYTES).ok()?;
+        Some(serde_json::from_slice::<MirroredSource>(&bytes).ok()?.owner)
+    }
+
     /// Whether a worker has found stored sources in the ledger.
     pub fn has_mirror(&self) -> bool {
         self.describe(MIRROR).is_ok()
