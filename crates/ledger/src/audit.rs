@@ -109,6 +109,14 @@ impl Ledger {
         tx.commit().await.map(drop)
     }
 
+    /// Records that files were erased from a state directory. This works on a nearly full disk too.
+    pub async fn audit_erased_files(&self, tenant: Option<&str>, files: usize) -> Result<()> {
+        let mut tx = self.freeing_room().begin().await?;
+        let details = serde_json::json!({ "files": files });
+        tx.audit("erase", "state_directory", tenant, Some(details)).await?;
+        tx.commit().await.map(drop)
+    }
+
     /// Records that the author exports the messages that its filter matches. This works below the floor
     /// of free space too, since an export may come before an erasure that makes room.
     pub async fn audit_export(&self) -> Result<()> {

@@ -292,12 +292,15 @@ impl Operations {
         let on_disk = StateDirErasure::search(self.plan.clone(), &selection).await;
         let waiting = on_disk.erase_waiting(&ledger, run.by(scope)).await?;
         let Acted { count, locked } = ledger.erase(&selection, run.by(scope)).await?;
-        let ErasedFiles { deleted: files, unreached } =
+        let ErasedFiles { deleted: mut files, unreached } =
             on_disk.remove_copies(&self.ledger, run.dry_run).await?;
-        let mut files = files + erase_refused(&ledger, &selection, run.dry_run).await?;
         if whole_tenant.is_some() {
             files += lost.remove(&selection, run.dry_run)?;
         }
+        if files > 0 && !run.dry_run {
+            ledger.audit_erased_files(selection.tenant.as_deref(), files).await?;
+        }
+        files += erase_refused(&ledger, &selection, run.dry_run).await?;
         let mut unfinished = false;
         if !run.dry_run {
             if let Some(tenant) = whole_tenant {
