@@ -102,7 +102,7 @@ CREATE TABLE switchboard_recoveries (
   dry_run BIGINT NOT NULL,
   until BIGINT NOT NULL,
   at_most BIGINT,
-  only_of_stored_sources BIGINT NOT NULL,
+  owner TEXT,
   node TEXT,
   requested_at BIGINT NOT NULL,
   is_taken BIGINT NOT NULL,

@@ -33,6 +33,7 @@ ALTER TABLE switchboard_nodes ADD COLUMN mirror_key TEXT;
 -- A JSON list of patterns for the stored sources that an app token may manage.
 ALTER TABLE switchboard_tokens ADD COLUMN sources TEXT;
 
--- 1 if a stored source took the message in, or refused the request. A file source can have the same name.
+-- 1 if a stored source took the message in. A file source can have the same name.
 ALTER TABLE switchboard_messages ADD COLUMN of_stored_source BIGINT;
-ALTER TABLE switchboard_refused ADD COLUMN of_stored_source BIGINT NOT NULL DEFAULT 0;
+-- If a stored source refused the request, a hash of the tenant that the source had at that time.
+ALTER TABLE switchboard_refused ADD COLUMN owner TEXT;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Serialize;
+use switchboard_api::inbox::mirror::owner_tag;
 use switchboard_api::refused::KeptRequest;
 use switchboard_ledger::{RefusalCount, RefusedRequest, RefusedSelection};
 use switchboard_worker::health;
@@ -82,7 +83,7 @@ impl Operations {
         source: &str,
         paging: &Paging,
     ) -> Result<Page<Refused>> {
-        self.require_source(scope, source).await?;
+        let owner = self.require_source(scope, source).await?;
         let (limit, dir) = (paging.limit()?, self.directory_with_secrets(source).await?);
         if let Some(dir) = &dir {
             switchboard_worker::store_kept(&self.ledger, self.config(), dir, source).await?;
@@ -92,7 +93,7 @@ impl Operations {
         }
         let selection = RefusedSelection {
             source: Some(source),
-            only_of_stored_sources: !scope.sees_inbound(),
+            owner: owner.as_deref(),
             after: paging.cursor.as_deref(),
             with_requests: dir.is_some(),
             ..Default::default()
@@ -119,12 +120,12 @@ impl Operations {
         source: &str,
         id: &str,
     ) -> Result<WholeRefused> {
-        self.require_source(scope, source).await?;
+        let owner = self.require_source(scope, source).await?;
         let missing = || Error::not_found(format!("refused request {id:.100}"));
         uuid::Uuid::try_parse(id).map_err(|_| missing())?;
         let selection = RefusedSelection {
             source: Some(source),
-            only_of_stored_sources: !scope.sees_inbound(),
+            owner: owner.as_deref(),
             receipt: Some(id),
             with_requests: true,
             ..Default::default()
@@ -157,11 +158,16 @@ impl Operations {
     }
 
     /// Fails unless it is a stored source within the scope, this machine or a node has it, or something
-    /// that it refused is on record.
-    pub(crate) async fn require_source(&self, scope: &Scope, source: &str) -> Result<()> {
+    /// that it refused is on record. If the scope sees only its own stored sources, this returns the
+    /// owner's tag that a refused request must have for the scope to see it.
+    pub(crate) async fn require_source(
+        &self,
+        scope: &Scope,
+        source: &str,
+    ) -> Result<Option<String>> {
         check_name("source", source)?;
-        if self.find_stored(scope, source).await?.is_some() {
-            return Ok(());
+        if let Some(stored) = self.find_stored(scope, source).await? {
+            return Ok((!scope.sees_inbound()).then(|| owner_tag(stored.tenant.as_deref())));
         }
         scope.require_everyone(&format!("source `{source}`"))?;
         let is_known = self.state_dir()?.is_some_and(|dir| RouteFiles::load(&dir, source).is_ok())
@@ -170,17 +176,22 @@ impl Operations {
                 .iter()
                 .any(|node| node.report.source(source).is_some())
             || self.refused_summaries().await?.contains_key(source);
-        is_known.then_some(()).ok_or_else(|| Error::not_found(format!("source `{source}`")))
+        is_known.then_some(None).ok_or_else(|| Error::not_found(format!("source `{source}`")))
     }
 
-    /// The command line's own state directory, if the source can verify there with today's secrets. A
-    /// server never reads secrets.
+    /// The command line's own state directory. A server gets none, because it never reads secrets.
+    pub(crate) fn own_directory(&self) -> Option<StateDir> {
+        self.state_dir().ok().flatten().filter(|_| !self.follows_workers)
+    }
+
+    /// The same, if the source can verify there with today's secrets.
     pub(crate) async fn directory_with_secrets(
         &self,
         source: &str,
     ) -> Result<Option<Arc<StateDir>>> {
-        let dir = self.state_dir().ok().flatten().filter(|_| !self.follows_workers);
-        let Some(dir) = dir.filter(|dir| Route::load(dir, source).is_ok()) else { return Ok(None) };
+        let Some(dir) = self.own_directory().filter(|dir| Route::load(dir, source).is_ok()) else {
+            return Ok(None);
+        };
         let is_stale = switchboard_worker::has_stale_copy(&self.ledger, &dir, source).await?;
         Ok((!is_stale).then(|| dir.into()))
     }

@@ -63,14 +63,14 @@ impl Operations {
         settling: Settling,
     ) -> Result<RecoveredRefusals> {
         scope.require(Permission::ManageSources)?;
-        self.require_source(scope, source).await?;
+        let owner = self.require_source(scope, source).await?;
         let recovery = Recovery {
             source: source.into(),
             actor: scope.actor().into(),
             dry_run: settling.dry_run,
             until: settling.until.min(Timestamp::now()),
             at_most: settling.at_most,
-            only_of_stored_sources: !scope.sees_inbound(),
+            owner,
         };
         let done = match self.directory_with_secrets(source).await? {
             Some(dir) => {

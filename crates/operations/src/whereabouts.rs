@@ -90,6 +90,10 @@ impl Operations {
                 StateDirErasure::count_waiting(self.plan.clone(), &filter.select(scope)?).await,
             );
         }
+        if let Some(dir) = self.own_directory() {
+            // While the worker is down, refused requests wait on the disk.
+            switchboard_worker::store_all_kept(&self.ledger, self.config(), &dir.into()).await?;
+        }
         let holding = RefusedSelection { text: Some(text), ..Default::default() };
         let mut refused = Vec::new();
         // The text must be in what may be shown, or a search would give away what is masked.

@@ -66,7 +66,7 @@ pub use crate::lost_jobs::forget_lost_jobs;
 pub use crate::metrics::Metrics;
 pub use crate::plan::Plan;
 pub use crate::rate::Rate;
-pub use crate::refusals::{RecoveredRefusals, has_stale_copy, recover, store_kept};
+pub use crate::refusals::{RecoveredRefusals, has_stale_copy, recover, store_all_kept, store_kept};
 pub use crate::reload::Reloader;
 pub use crate::rule::{
     Candidate, Choice, Content, Effort, HIDDEN_SECRET, HandlerKind, ProgramFailure, Refusal, Rule,

@@ -415,3 +415,18 @@ fn refusals_that_are_not_kept_are_a_note() {
     (0..3).for_each(|_| drop(server.send(&unsigned)));
     notes("`hub` accepted nothing, and refused 3 requests");
 }
+
+#[test]
+fn with_the_worker_down_a_search_finds_a_refused_request_and_erasing_one_is_audited() {
+    let site = Site::sqlite();
+    site.source("shop", "stripe");
+    let (server, mut worker) = (site.serve(&[]), work(&site));
+    assert!(worker.stop().success());
+    for id in ["evt_private", "evt_sought"] {
+        assert_eq!(server.send(&from_provider(id)).status, 400);
+    }
+    assert_eq!(run(&site, "erase --search evt_private --yes")[0]["files"], 1);
+    let erasures = run(&site, "audit").into_iter().filter(|entry| entry["action"] == "erase");
+    assert_eq!(Vec::from_iter(erasures.map(|entry| entry["details"]["files"].clone())), [1]);
+    assert_has(site.fail(&["show", "evt_sought"], ""), "1 refused request holds that text");
+}

@@ -22,10 +22,19 @@ type InboundId = (String, String);
 impl Selection {
     /// Whether any inbound message can match.
     pub fn includes_inbound(&self) -> bool {
-        self.source.as_deref() != Some(OUTBOX)
+        !self.is_limited_to_emitted()
             && (!self.is_limited_to_stored_sources()
                 || self.source_names.iter().any(|names| !names.is_empty()))
-            && self.target.as_ref().is_none_or(|target| target.endpoint_id().is_none())
+    }
+
+    fn is_limited_to_emitted(&self) -> bool {
+        self.source.as_deref() == Some(OUTBOX)
+            || self.target.as_ref().is_some_and(|target| target.endpoint_id().is_some())
+    }
+
+    /// Whether any refused request can match. A tenant can have some although it has no source left.
+    pub fn may_mean_refused_requests(&self) -> bool {
+        !self.is_limited_to_emitted() && !self.needs_stored_message()
     }
 
     /// Whether an inbound message can match only if it is from a stored source.

@@ -23,8 +23,9 @@ pub struct RefusedRequest {
     pub receipt: String,
     /// The source that refused it.
     pub source: String,
-    /// Whether that is a stored source.
-    pub is_of_stored_source: bool,
+    /// If that is a stored source, the tag of the tenant that it had when it refused the request. After
+    /// a restore, the source's name can have another tenant.
+    pub owner: Option<String>,
     /// The name of the node that it came to.
     pub node: String,
     /// When it arrived.
@@ -42,8 +43,10 @@ pub struct RefusedRequest {
 pub struct RefusedSelection<'a> {
     /// Of this source.
     pub source: Option<&'a str>,
-    /// Refused by a stored source, and not by a file source.
-    pub only_of_stored_sources: bool,
+    /// With this [`owner`](RefusedRequest::owner).
+    pub owner: Option<&'a str>,
+    /// With another owner than this one, or with none.
+    pub except_owner: Option<&'a str>,
     /// With this id.
     pub receipt: Option<&'a str>,
     /// That got this status.
@@ -68,10 +71,11 @@ impl Ledger {
         let request = if selection.with_requests { "request" } else { "'' AS request" };
         let (beyond, order) = if selection.oldest_first { (">", "ASC") } else { ("<", "DESC") };
         let query = sql!(format!(
-            "SELECT receipt, source, of_stored_source, node, received_at, status, reason, {request} FROM switchboard_refused WHERE TRUE"
+            "SELECT receipt, source, owner, node, received_at, status, reason, {request} FROM switchboard_refused WHERE TRUE"
         ))
         .and("source = ?", selection.source)
-        .and("of_stored_source = ?", selection.only_of_stored_sources.then_some(true))
+        .and("owner = ?", selection.owner)
+        .and("coalesce(owner, '') <> ?", selection.except_owner)
         .and("receipt = ?", selection.receipt)
         .and("status = ?", selection.status)
         .and(&format!("receipt {beyond} ?"), selection.after)
@@ -101,7 +105,7 @@ impl Ledger {
             row![
                 &one.receipt,
                 &one.source,
-                one.is_of_stored_source,
+                one.owner.as_ref(),
                 &one.node,
                 one.received_at,
                 one.status,
@@ -110,7 +114,7 @@ impl Ledger {
                 &one.request
             ]
         });
-        let insert = "INSERT INTO switchboard_refused (receipt, source, of_stored_source, node, received_at, status, size, reason, request)
+        let insert = "INSERT INTO switchboard_refused (receipt, source, owner, node, received_at, status, size, reason, request)
             VALUES ? ON CONFLICT DO NOTHING";
         tx.execute(sql!(insert, Value::rows(rows))).await?;
         tx.trim_refused(limit, now).await?;
@@ -201,7 +205,7 @@ impl FromRow for RefusedRequest {
         Ok(Self {
             receipt: row.get("receipt")?,
             source: row.get("source")?,
-            is_of_stored_source: row.get("of_stored_source")?,
+            owner: row.optional("owner")?,
             node: row.get("node")?,
             received_at: row.get("received_at")?,
             status: row.get("status")?,

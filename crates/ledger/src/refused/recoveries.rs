@@ -19,8 +19,8 @@ pub struct Recovery {
     pub until: Timestamp,
     /// Nothing is recovered if there would be more new messages than this.
     pub at_most: Option<usize>,
-    /// Whether to leave alone what a file source of the same name refused.
-    pub only_of_stored_sources: bool,
+    /// Limits it to the requests with this [`owner`](crate::RefusedRequest::owner).
+    pub owner: Option<String>,
 }
 
 /// How far a worker has come with a [`Recovery`].
@@ -36,21 +36,12 @@ pub enum RecoveryState {
 impl Ledger {
     /// Asks the node with this id for a recovery, or any node. Returns the id of the request.
     pub async fn request_recovery(&self, recovery: &Recovery, node: Option<&str>) -> Result<i64> {
-        let Recovery { source, actor, dry_run, until, at_most, only_of_stored_sources } = recovery;
+        let Recovery { source, actor, dry_run, until, at_most, owner } = recovery;
         let mut tx = self.begin().await?;
-        let insert = "INSERT INTO switchboard_recoveries (source, actor, dry_run, until, at_most, only_of_stored_sources, node, requested_at, is_taken)
+        let insert = "INSERT INTO switchboard_recoveries (source, actor, dry_run, until, at_most, owner, node, requested_at, is_taken)
             VALUES (?, ?, ?, ?, ?, ?, ?, (SELECT ms FROM switchboard_now), 0) RETURNING id";
         let id = tx
-            .fetch(sql!(
-                insert,
-                source,
-                actor,
-                *dry_run,
-                *until,
-                *at_most,
-                *only_of_stored_sources,
-                node
-            ))
+            .fetch(sql!(insert, source, actor, *dry_run, *until, *at_most, owner.as_ref(), node))
             .await?
             .value()?;
         tx.commit().await.map(|_| id.unwrap_or_default())
@@ -82,9 +73,8 @@ impl Ledger {
         let Some(row) = taken else { return Ok(None) };
         let (source, actor) = (row.get("source")?, row.get("actor")?);
         let (dry_run, until) = (row.get("dry_run")?, row.get("until")?);
-        let (at_most, only_of_stored_sources) =
-            (row.optional("at_most")?, row.get("only_of_stored_sources")?);
-        Ok(Some((id, Recovery { source, actor, dry_run, until, at_most, only_of_stored_sources })))
+        let (at_most, owner) = (row.optional("at_most")?, row.optional("owner")?);
+        Ok(Some((id, Recovery { source, actor, dry_run, until, at_most, owner })))
     }
 
     /// Stores the result for whoever asked.

@@ -5,7 +5,7 @@
 
 use switchboard_api::config::{Secrets, read_text};
 use switchboard_api::inbox::SourceName;
-use switchboard_api::inbox::mirror::MirroredSource;
+use switchboard_api::inbox::mirror::{MirroredSource, owner_tag};
 use switchboard_api::store::if_exists;
 use switchboard_ledger::{Confirmation, Counted, RefusedSelection, SourceSelection, StoredSource};
 use switchboard_worker::Route;
@@ -273,14 +273,19 @@ impl Operations {
             Some(old) if old.content.is_some() && scope.reaches(old) => Ok(old.tenant.clone()),
             Some(old) if old.tenant.as_deref() != scope.tenant_name() => Err(taken()),
             // An application would be able to read the messages of the file source that had the name.
-            None if !scope.writes_schemes && self.has_history(name).await? => Err(taken()),
+            None if !scope.writes_schemes && self.has_foreign_history(scope, name).await? => {
+                Err(taken())
+            }
             _ => Ok(scope.tenant_name().map(String::from)),
         }
     }
 
-    /// Whether the ledger has messages or kept requests of a source with this name.
-    async fn has_history(&self, name: &str) -> Result<bool> {
-        let kept = RefusedSelection { source: Some(name), ..Default::default() };
+    /// Whether the ledger has messages of a source with this name, or requests that it refused while it
+    /// was not a stored source of the scope's tenant.
+    async fn has_foreign_history(&self, scope: &Scope, name: &str) -> Result<bool> {
+        let own = owner_tag(scope.tenant_name());
+        let kept =
+            RefusedSelection { source: Some(name), except_owner: Some(&own), ..Default::default() };
         Ok(!self.ledger.counts_of(&[name.into()]).await?.is_empty()
             || !self.ledger.refused_requests(&kept, 1).await?.is_empty())
     }

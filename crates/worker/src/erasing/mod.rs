@@ -13,7 +13,6 @@ use std::io;
 use std::sync::Arc;
 
 use switchboard_api::inbox::mirror::owner_tag;
-use switchboard_api::refused::KeptRequest;
 use switchboard_api::store::log::LogDir;
 use switchboard_api::store::{TOMBSTONE_BYTES, if_exists};
 use switchboard_ledger::{
@@ -161,18 +160,20 @@ pub async fn send_waiting(
 pub async fn erase_refused(ledger: &Ledger, selection: &Selection, dry_run: bool) -> Result<usize> {
     const PAGE: usize = 50;
 
-    // A lost source's requests are marked as no stored source's, and only their tag says whose they are.
-    let tag = selection.tenant.as_deref().map(|tenant| owner_tag(Some(tenant)));
+    // A tenant's requests carry its tag, even if a restore has lost their source or given its name away.
+    let tenant = selection.tenant.as_deref().filter(|tenant| !tenant.is_empty());
+    let owner = tenant.map(|tenant| owner_tag(Some(tenant)));
     let is_in_reach = |one: &RefusedRequest| {
+        let tenant_now = selection.source_names.as_ref().and_then(|names| names.get(&one.source));
         !selection.is_limited_to_stored_sources()
-            || one.is_of_stored_source
-            || tag.is_some()
-                && KeptRequest::parse(&one.request).is_some_and(|kept| kept.owner == tag)
+            || owner.is_some() && selection.stored_sources.is_none()
+            || tenant_now.is_some_and(|tenant| one.owner == Some(owner_tag(tenant.as_deref())))
     };
     let (mut after, mut matching) = (None, Vec::new());
-    while selection.includes_inbound() && !selection.needs_stored_message() {
+    while selection.may_mean_refused_requests() {
         let next = RefusedSelection {
             source: selection.source.as_deref(),
+            owner: owner.as_deref(),
             after: after.as_deref(),
             with_requests: true,
             ..Default::default()
@@ -182,13 +183,7 @@ pub async fn erase_refused(ledger: &Ledger, selection: &Selection, dry_run: bool
         after = Some(last.receipt.clone());
         let matches = |one: &RefusedRequest| {
             is_in_reach(one)
-                && raw::judge_capture(
-                    selection,
-                    &one.source,
-                    one.request.as_bytes(),
-                    one.received_at,
-                )
-                .is_some()
+                && raw::is_meant_request(selection, one.request.as_bytes(), one.received_at)
                 && selection.confirmation.admits_named(Counted::Unstored, &one.receipt)
         };
         matching.extend(page.into_iter().filter(matches).map(|one| one.receipt));

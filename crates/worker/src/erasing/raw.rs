@@ -57,8 +57,14 @@ pub(super) fn judge_capture(
     bytes: &[u8],
     written_at: Timestamp,
 ) -> Option<Verdict> {
+    (selection.includes_source(source) && is_meant_request(selection, bytes, written_at))
+        .then_some(Verdict::Surely)
+}
+
+/// Whether a refused request holds all the values that a selection names, whatever its source is.
+pub(super) fn is_meant_request(selection: &Selection, bytes: &[u8], written_at: Timestamp) -> bool {
     let text = String::from_utf8_lossy(bytes);
-    let (head, body) = text.split_once("\r\n\r\n")?;
+    let Some((head, body)) = text.split_once("\r\n\r\n") else { return false };
     let body = match head.contains(refused::BASE64) {
         true => {
             let inflated = refused::KeptRequest::parse(&text).and_then(|kept| kept.inflated_body());
@@ -71,14 +77,11 @@ pub(super) fn judge_capture(
     let passes = selection.payload.as_ref().is_none_or(|test| {
         [head, &body].into_iter().chain(fields.iter().map(|field| &**field)).any(&*test.passes)
     });
-    let is_of_source = selection.includes_source(source);
     let whole = format!("{head}\n{body}\n{}", fields.join("\n"));
     // `source recover` may yet make a message of it, so `cus_1` must not take `cus_12` with it.
     let values = [&selection.event_id, &selection.event_type, &selection.subject];
     let mut exact = values.into_iter().flatten().filter(|value| !value.contains('*'));
-    let is_meant =
-        mentions(selection, &whole, written_at) && exact.all(|value| has_word(&whole, value));
-    (passes && is_of_source && is_meant).then_some(Verdict::Surely)
+    passes && mentions(selection, &whole, written_at) && exact.all(|value| has_word(&whole, value))
 }
 
 /// Whether `word` is in the text, other than as a part of a longer name.

@@ -74,7 +74,7 @@ impl Recoverable {
                     dry_run: true,
                     until: Timestamp::now(),
                     at_most: None,
-                    only_of_stored_sources: false,
+                    owner: None,
                 };
                 source.recoverable =
                     refusals::recover(&context.ledger, &context.plan(), dir, &dry_run).await?.count;

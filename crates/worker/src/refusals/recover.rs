@@ -127,7 +127,7 @@ async fn go_through(
     ledger: &Ledger,
     plan: &Arc<Plan>,
     dir: &Arc<StateDir>,
-    Recovery { source, dry_run, until, only_of_stored_sources, .. }: &Recovery,
+    Recovery { source, dry_run, until, owner, .. }: &Recovery,
     only: Option<&HashSet<String>>,
 ) -> Result<(RecoveredRefusals, HashSet<String>)> {
     let mut done = RecoveredRefusals { node: plan.config().node_name(), ..Default::default() };
@@ -135,7 +135,7 @@ async fn go_through(
     loop {
         let selection = RefusedSelection {
             source: Some(source),
-            only_of_stored_sources: *only_of_stored_sources,
+            owner: owner.as_deref(),
             after: after.as_deref(),
             oldest_first: true,
             with_requests: true,
@@ -148,7 +148,7 @@ async fn go_through(
 
         let (requests, (plan, dir, dry_run)) = (page.len(), (plan.clone(), dir.clone(), *dry_run));
         page.retain(|request| only.is_none_or(|only| only.contains(&request.receipt)));
-        let (name, needs_stored_source) = (source.clone(), *only_of_stored_sources);
+        let (name, needs_stored_source) = (source.clone(), owner.is_some());
         let check = move || {
             // This node can have a file source of the same name, whose secret is not the tenant's.
             if needs_stored_source
@@ -193,14 +193,13 @@ pub(crate) fn verify(
     request: &RefusedRequest,
     dry_run: bool,
 ) -> Result<Option<(String, Vec<NewMessage>)>> {
-    let RefusedRequest { receipt, source, request, .. } = request;
+    let RefusedRequest { receipt, source, owner, request, .. } = request;
     // After a restore, a name can have another owner than it had when it refused the request.
-    let has_new_owner = |kept: &KeptRequest| {
-        let owner_now = || Some(RouteFiles::load(dir, source).ok()?.source?.mirrored?.owner);
-        kept.owner.as_ref().is_some_and(|then| owner_now().is_some_and(|now| now != *then))
-    };
+    let owner_now = || Some(RouteFiles::load(dir, source).ok()?.source?.mirrored?.owner);
+    if owner.as_ref().is_some_and(|then| owner_now().is_some_and(|now| now != *then)) {
+        return Ok(None);
+    }
     let checked = KeptRequest::parse(request)
-        .filter(|kept| !has_new_owner(kept))
         .map(|kept| recheck(dir, &plan.config().settings, source, &kept));
     let Some(Ok(document)) = checked else { return Ok(None) };
     let messages =

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use switchboard_api::inbox::SourceName;
-use switchboard_api::inbox::mirror::owner_tag;
 use switchboard_api::refused::{self, KeptRequest};
+use switchboard_api::store::REFUSED;
 use switchboard_ledger::{Ledger, RefusedRequest};
 
 use crate::config::Config;
@@ -47,6 +47,13 @@ pub async fn store_kept(
     store_files(ledger, config, dir, dir.kept_requests(source).unwrap_or_default()).await.map(drop)
 }
 
+/// The same for every source.
+pub async fn store_all_kept(ledger: &Ledger, config: &Config, dir: &Arc<StateDir>) -> Result<()> {
+    let tallies = dir.list(REFUSED, "").unwrap_or_default();
+    let paths = tallies.iter().flat_map(|tally| dir.kept_beside_tally(tally).unwrap_or_default());
+    store_files(ledger, config, dir, paths.collect()).await.map(drop)
+}
+
 /// The same for some files, of any sources. Each source's must be in order of arrival.
 pub(super) async fn store_files(
     ledger: &Ledger,
@@ -62,7 +69,6 @@ pub(super) async fn store_files(
         };
         let ((requests, done), rest) = read.await;
         paths = rest;
-        let requests = with_owners(ledger, requests).await?;
         for request in requests.iter().filter(|request| request.status < 500) {
             let kept = all.entry(request.source.clone()).or_default();
             kept.at.push(request.received_at);
@@ -76,31 +82,14 @@ pub(super) async fn store_files(
     Ok(all)
 }
 
-/// A request, and the tag of its source's owner when it was refused.
-type Read = (RefusedRequest, Option<String>);
-
-/// Marks the requests that their source's present owner may see. After a restore, a name can have
-/// another owner than it had when it refused the request.
-async fn with_owners(ledger: &Ledger, requests: Vec<Read>) -> Result<Vec<RefusedRequest>> {
-    let names = requests.iter().filter(|(_, owner)| owner.is_some()).map(|(one, _)| &one.source);
-    let stored = ledger.stored_sources_named(&Vec::from_iter(names)).await?.into_iter();
-    let owners: HashMap<_, _> =
-        stored.map(|source| (source.name, owner_tag(source.tenant.as_deref()))).collect();
-    let mark = |(request, owner): Read| RefusedRequest {
-        is_of_stored_source: owner.is_some() && owner.as_ref() == owners.get(&request.source),
-        ..request
-    };
-    Ok(requests.into_iter().map(mark).collect())
-}
-
 /// Reads requests from the end of `paths`, so newest first. Also returns the paths that are done with.
 fn read_batch(
     dir: &StateDir,
     config: &Config,
     paths: &mut Vec<String>,
-) -> (Vec<Read>, Vec<String>) {
+) -> (Vec<RefusedRequest>, Vec<String>) {
     let (started, now) = (Instant::now(), Timestamp::now());
-    let (mut requests, mut done, mut bytes) = (Vec::<Read>::new(), Vec::new(), 0);
+    let (mut requests, mut done, mut bytes) = (Vec::<RefusedRequest>::new(), Vec::new(), 0);
     while bytes < BATCH_BYTES
         && let Some(path) = paths.pop()
     {
@@ -117,14 +106,14 @@ fn read_batch(
         }
         match dir.read_kept_request(&path) {
             Ok(kept) if kept.may_be_a_delivery => {
-                let is_newest = requests.last().is_none_or(|(last, _)| last.source != source);
+                let is_newest = requests.last().is_none_or(|last| last.source != source);
                 let time = if is_newest { LONGEST_EXPLAINING_TIME } else { EXPLAINING_TIME };
                 let explanation = (requests.is_empty() || started.elapsed() < time)
                     .then(|| dir.explain_refused(&config.settings, source, &kept))
                     .flatten();
                 let request = row(config, source, &kept, explanation, now);
                 bytes += request.request.len();
-                requests.push((request, kept.owner));
+                requests.push(request);
             }
             Err(error)
                 if !matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::FileTooLarge) =>
@@ -148,7 +137,7 @@ fn row(
     RefusedRequest {
         receipt: kept.receipt.to_string(),
         source: source.into(),
-        is_of_stored_source: false,
+        owner: kept.owner.clone(),
         node: config.node_name(),
         // It must expire, whatever time the file claims.
         received_at: kept.received_at.min(now),

@@ -264,8 +264,8 @@ fn a_stopped_node_is_named_when_a_secret_is_replaced_and_is_not_ready_without_it
     assert_eq!(second.serve(&[]).send(&Request::get("/readyz")).status, 503);
 }
 
-#[test]
-fn whoever_has_the_name_after_a_restore_does_not_see_what_the_lost_source_refused() {
+/// A restore has lost hal's source `cust-shop`, which refused a request that is now in the ledger.
+fn after_a_restore_that_loses_a_refusing_source() -> Gateway {
     let mut gateway = Gateway::start(Site::sqlite());
     gateway.site().run(&["backup", "saved"], "");
     gateway.add("/v1/tenants/hal", "cust-shop");
@@ -279,26 +279,42 @@ fn whoever_has_the_name_after_a_restore_does_not_see_what_the_lost_source_refuse
         let _ = std::fs::remove_file(site.path(file));
     }
     site.run(&["restore", "saved"], "");
-    site.run(
-        &["source", "add", "cust-shop", "--preset", "stripe", "--stored", "--tenant", "ivy"],
-        OTHER_SECRET,
-    );
-    let _worker = site.work();
-    wait_until("it is in the ledger", || {
-        site.json(&["source", "refused", "cust-shop"], "").len() == 1
-    });
-
+    assert_eq!(site.json(&["source", "refused", "cust-shop"], "").len(), 1);
+    gateway.worker = site.work();
     let addr = free_addr();
-    let admin = Server::start(&mut site.command(&["admin", "--addr", &addr], ""), &addr);
-    let token = site.run(
-        &["token", "add", "ivy", "--role", "app", "--tenant", "ivy", "--sources", "cust-*"],
-        "",
-    );
-    let list = Request::get("/v1/tenants/ivy/sources/cust-shop/refused");
-    let reply = admin.send(&list.with("Authorization", format!("Bearer {}", token.trim())));
-    assert_eq!(reply.json()["data"], json!([]));
+    gateway.running.server =
+        Server::start(&mut site.command(&["admin", "--addr", &addr], ""), &addr);
+    gateway
+}
+
+#[test]
+fn a_tenant_gets_its_lost_source_back_with_what_it_refused() {
+    let gateway = after_a_restore_that_loses_a_refusing_source();
+    let app = gateway.running.token("app", "app --sources cust-*");
+    put(&app, 409, "/v1/tenants/ivy/sources/cust-shop", stripe(OTHER_SECRET));
+    let path = "/v1/tenants/hal/sources/cust-shop";
+    put(&app, 201, path, stripe(OTHER_SECRET));
+    assert_eq!(app.get(&format!("{path}/refused"))["data"].as_array().unwrap().len(), 1);
+    assert_eq!(app.post(200, &format!("{path}/recover"), json!({}))["count"], 1);
+    assert_eq!(app.get("/v1/messages/evt_1")["tenant"], "hal");
+}
+
+#[test]
+fn whoever_has_the_name_after_a_restore_does_not_see_what_the_lost_source_refused() {
+    let gateway = after_a_restore_that_loses_a_refusing_source();
+    let (site, path) = (gateway.site(), "/v1/tenants/ivy/sources/cust-shop");
+    put(&gateway.running.token("restored", "admin"), 201, path, stripe(OTHER_SECRET));
+    let app = gateway.running.token("ivy", "app --tenant ivy --sources cust-*");
+    assert_eq!(app.get(&format!("{path}/refused"))["data"], json!([]));
     wait_until("it is mirrored", || {
-        site.read(".switchboard/mirror/cust-shop.json").contains(OTHER_SECRET)
+        std::fs::read_to_string(site.path(".switchboard/mirror/cust-shop.json"))
+            .is_ok_and(|text| text.contains(OTHER_SECRET))
     });
     assert_eq!(site.json(&["source", "recover", "cust-shop"], "")[0]["still_refused"], 1);
+
+    let kept_after_erasing = |tenant| {
+        site.run(&["erase", "--tenant", tenant, "--yes"], "");
+        site.json(&["source", "refused", "cust-shop"], "").len()
+    };
+    assert_eq!(["ivy", "hal"].map(kept_after_erasing), [1, 0]);
 }
