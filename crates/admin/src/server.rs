@@ -1,9 +1,6 @@
-//! Connections: how many, how slow, where their requests go, and how they end.
+//! Where each request goes, and the memory that it may take.
 
-use std::convert::Infallible;
-use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Router;
 use axum::body::HttpBody;
@@ -11,30 +8,17 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::header::{CACHE_CONTROL, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{HeaderValue, Request, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper::service::{Service, service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
-use tokio::time::timeout;
+use switchboard_web::body::Timely;
+use switchboard_web::connections::{self, Limits};
+use tokio::net::TcpListener;
 
-use crate::body::Timely;
 use crate::{Admin, api, console};
 
-/// Beyond this many, a new connection waits to be accepted.
-const MAX_CONNECTIONS: usize = 2048;
-/// The longest request line and headers.
-const MAX_HEAD_BYTES: usize = 64 << 10;
+const LIMITS: Limits = Limits { head_bytes: 64 << 10, makes_room: false };
 /// The largest form that the console takes.
 const MAX_FORM_BYTES: usize = 1 << 20;
-/// How long a client may take over a request's head, stay idle, or leave an answer unread.
-const CLIENT_TIME: Duration = Duration::from_secs(30);
-/// How long a refused body is read and dropped. Closing at once could destroy the refusal unread.
-const LINGER: Duration = Duration::from_secs(5);
-/// How long the requests that are under way get once the server is told to stop.
-const GRACE: Duration = Duration::from_secs(25);
 /// The answer when a memory budget is used up.
 const OUT_OF_ROOM: &str = "the server is busy with other large requests or answers; try again";
 
@@ -44,31 +28,14 @@ pub async fn serve(listener: TcpListener, admin: Admin, shutdown: impl Future<Ou
     let site = Arc::new(Site {
         api: TowerToHyperService::new(api::router(admin.clone())),
         console: TowerToHyperService::new(console),
-        admin,
+        admin: admin.clone(),
     });
-    let (mut connections, mut shutdown) = (JoinSet::new(), pin!(shutdown));
-    loop {
-        tokio::select! {
-            () = &mut shutdown => break,
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, _)) => drop(connections.spawn(site.clone().connection(stream))),
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
-            },
-        }
-    }
-    drop(listener);
-    site.admin.stop();
-    let finished = async {
-        while connections.join_next().await.is_some() {}
-        site.admin.idle().await;
+    let shutdown = async {
+        shutdown.await;
+        admin.stop();
     };
-    if timeout(GRACE, finished).await.is_err() {
-        tracing::warn!("stopping with requests unanswered");
-    }
+    let answer = move |request| site.clone().answer(request);
+    connections::serve(listener, LIMITS, answer, shutdown, admin.idle()).await;
 }
 
 struct Site {
@@ -78,37 +45,7 @@ struct Site {
 }
 
 impl Site {
-    async fn connection(self: Arc<Self>, mut stream: TcpStream) {
-        let _ = stream.set_nodelay(true);
-        #[cfg(target_os = "linux")]
-        let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(CLIENT_TIME));
-        let site = self.clone();
-        let service = service_fn(move |request| site.clone().answer(request));
-        {
-            let mut exchange = pin!(
-                http1::Builder::new()
-                    .timer(TokioTimer::new())
-                    .header_read_timeout(CLIENT_TIME)
-                    .max_buf_size(MAX_HEAD_BYTES)
-                    .serve_connection(TokioIo::new(&mut stream), service)
-            );
-            tokio::select! {
-                _ = &mut exchange => {}
-                () = self.admin.stopping() => {
-                    exchange.as_mut().graceful_shutdown();
-                    return drop(exchange.await);
-                }
-            }
-        }
-        let mut nowhere = tokio::io::sink();
-        tokio::select! {
-            _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut nowhere)) => {}
-            () = self.admin.stopping() => {}
-        }
-    }
-
-    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response, Infallible> {
-        let mut request = request.map(Timely::new);
+    async fn answer(self: Arc<Self>, mut request: Request<Timely>) -> Response {
         if let Some(uri) = self.without_prefix(request.uri()) {
             *request.uri_mut() = uri;
         }
@@ -128,7 +65,7 @@ impl Site {
         headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
         headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         self.admin.metrics().answered(part, response.status().as_u16());
-        Ok(response)
+        response
     }
 
     /// Routes a request. Returns `None` if there is no room for its body or for its answer.

@@ -10,11 +10,11 @@ use futures_util::StreamExt;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use switchboard_operations::{Error, Filter, Paging};
+use switchboard_web::body::BODY_TIME;
 
 use super::Result;
 use super::problem::Problem;
 use super::strict::Object;
-use crate::body::BODY_TIME;
 use crate::{Admin, Load, Turn};
 
 /// The largest body that holds no events. Anything larger must wait its turn as an upload.

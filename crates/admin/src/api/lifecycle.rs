@@ -9,13 +9,13 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use switchboard_operations::{Caller, Event, Lifecycle, Logged, TailFrom};
+use switchboard_web::budget::Reservation;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::access::{Allowed, Look};
 use super::problem::Problem;
 use super::{Result, Routes};
-use crate::memory::Reservation;
 use crate::{Admin, Load, Turn};
 
 const POLL_EVERY: Duration = Duration::from_millis(200);

@@ -6,15 +6,15 @@ use serde::Deserialize;
 use switchboard_operations::{
     Confirmation, Counted, Filter, Operations, Paging, Permission, Result, Run, Scope, State,
 };
+use switchboard_web::parts::{capitalised, question, switch, time};
+use switchboard_web::words::counted;
 
 use super::confirming::{counted_field, in_the_background_if_slow, live};
 use super::layout::Width;
 use super::link::Link;
 use super::notice::Done;
-use super::parts::{capitalised, question, switch, time};
 use super::problem::{Answer, Problem, Segments};
 use super::visit::{Visit, Visiting};
-use super::words::counted;
 use crate::Load;
 
 const TOO_WIDE: &str =

@@ -4,10 +4,12 @@ use axum::Extension;
 use axum::http::StatusCode;
 use maud::{Markup, html};
 use switchboard_operations::{AuditEntry, AuditFilter, Error, Page, Paging, Permission};
+use switchboard_web::field::Field;
+use switchboard_web::parts::{empty, time};
 
 use super::layout::Width;
 use super::link::Link;
-use super::parts::{Field, empty, pager, time};
+use super::parts::{mistake_in, pager};
 use super::problem::{Answer, Problem};
 use super::visit::Visiting;
 
@@ -71,7 +73,7 @@ fn form(here: &Link, error: Option<&Error>) -> Markup {
                         label,
                         value: here.get(name).unwrap_or_default(),
                         example: Some(example).filter(|example| !example.is_empty()),
-                        error,
+                        error: error.map(mistake_in),
                         ..Field::default()
                     })
                 }

@@ -4,17 +4,18 @@ use axum::{Extension, Form};
 use maud::html;
 use serde::Deserialize;
 use switchboard_operations::{Changed, Confirmation, Permission, Run};
+use switchboard_web::field::Field;
+use switchboard_web::words::counted;
 
 use super::actions::description;
 use super::confirming::{counted_field, in_the_background_if_slow, live};
 use super::layout::Width;
 use super::link::Link;
 use super::notice::Done;
-use super::parts::Field;
+use super::parts::mistake_in;
 use super::pausing::pause_notice;
 use super::problem::{Answer, Segments};
 use super::visit::Visiting;
-use super::words::counted;
 use crate::Load;
 
 const SINCE_HELP: &str = "Leave it empty for all of the past. Or give an age such as `90m` or `7d`, a date, \
@@ -65,7 +66,7 @@ pub(super) async fn ask(Extension(visit): Visiting, Segments(name): Segments<Str
                     label: "Received since (optional)",
                     value: here.get("since").unwrap_or_default(),
                     help: Some(SINCE_HELP),
-                    error: mistake.as_ref(),
+                    error: mistake.as_ref().map(mistake_in),
                     ..Field::default()
                 })
                 .row { button.button name="again" value="1" { "Count again" } a.button href="./sources" { "Go back" } }

@@ -3,10 +3,11 @@
 use axum::Extension;
 use maud::{Markup, html};
 use switchboard_operations::{EventType, Paging, Permission};
+use switchboard_web::parts::{Tone, badge, empty};
 
 use super::layout::Width;
 use super::link::Link;
-use super::parts::{Tone, badge, empty, pager};
+use super::parts::pager;
 use super::problem::Answer;
 use super::visit::Visiting;
 

@@ -6,16 +6,18 @@ use axum::{Extension, Form, Router};
 use maud::{Markup, html};
 use serde::Deserialize;
 use switchboard_operations::{Error, Incident, IncidentKind, Paging, Permission, State};
+use switchboard_web::field::Field;
+use switchboard_web::parts::{
+    Tone, badge, empty, live_button, question, relative, sentence, switch, time,
+};
+use switchboard_web::words::counted;
 
 use super::layout::Width;
 use super::link::Link;
 use super::notice::Done;
-use super::parts::{
-    Field, Tone, badge, empty, live_button, pager, question, relative, sentence, switch, time,
-};
+use super::parts::{mistake_in, pager};
 use super::problem::{Answer, Segments};
 use super::visit::{Visit, Visiting};
-use super::words::counted;
 use crate::Admin;
 
 const PAGE_SIZE: usize = 50;
@@ -176,7 +178,7 @@ async fn mute_form(visit: &Visit, id: i64, length: &str, error: Option<&Error>) 
             value: length,
             help: Some("A duration such as `2h` or `1d`, a date, or a time such as `2030-03-04T05:06:07Z`"),
             is_required: true,
-            error,
+            error: error.map(mistake_in),
             ..Field::default()
         })
     };

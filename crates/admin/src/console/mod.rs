@@ -4,7 +4,6 @@
 //! path prefix. Every view is a GET, and every change is a POST to the page that explained it.
 
 mod actions;
-mod assets;
 mod audit;
 mod backfill;
 mod catalogue;
@@ -27,11 +26,11 @@ mod sign_in;
 mod sources;
 mod tenants;
 mod visit;
-mod words;
 
 use axum::Router;
 use axum::middleware::from_fn_with_state;
 use axum::routing::get;
+use switchboard_web::assets;
 
 use crate::Admin;
 

@@ -4,14 +4,14 @@ use axum::routing::get;
 use axum::{Extension, Router};
 use maud::{Markup, html};
 use switchboard_operations::{Node, NodeState, Permission, ReceiverState};
+use switchboard_web::parts::{Tone, badge, empty, live_button, question, relative, sentence, tags};
+use switchboard_web::words::{bytes, counted, number};
 
 use super::layout::Width;
 use super::link::Link;
 use super::notice::Done;
-use super::parts::{Tone, badge, empty, live_button, question, relative, sentence, tags};
 use super::problem::{Answer, Segments};
 use super::visit::Visiting;
-use super::words::{bytes, counted, number};
 use crate::Admin;
 
 pub(super) fn router() -> Router<Admin> {

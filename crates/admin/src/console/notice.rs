@@ -1,11 +1,10 @@
 //! What was just done, as the next page says it. It travels in the address, and so holds no free text.
 
 use std::fmt;
+use switchboard_web::words::counted;
 
 use maud::{Markup, Render, html};
 use strum::{Display, EnumString};
-
-use super::words::counted;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Display, EnumString)]
 #[strum(serialize_all = "lowercase")]

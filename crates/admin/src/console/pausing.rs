@@ -6,11 +6,13 @@ use axum::{Extension, Form, Router};
 use maud::{Markup, html};
 use serde::Deserialize;
 use switchboard_operations::{Error, Pause, PauseChange, PauseStatus, Permission, Resume, Target};
+use switchboard_web::field::Field;
+use switchboard_web::parts::{Tone, badge, question, sentence};
 
 use super::layout::Width;
 use super::link::Link;
 use super::notice::Done;
-use super::parts::{Field, Tone, badge, question, sentence};
+use super::parts::mistake_in;
 use super::problem::{Answer, Problem, Segments};
 use super::visit::{Visit, Visiting};
 use crate::Admin;
@@ -128,7 +130,7 @@ impl Verb {
         let body = html! {
             (pause_notice(&status))
             p.muted { (sentence(consequence)) }
-            (Field { value, error, ..field })
+            (Field { value, error: error.map(mistake_in), ..field })
         };
         let buttons = html! {
             button.button.primary { (label) }

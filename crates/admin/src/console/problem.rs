@@ -9,10 +9,10 @@ use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
 use serde::de::DeserializeOwned;
 use switchboard_operations::{Caller, Error, ErrorKind};
+use switchboard_web::parts::sentence;
 
 use super::layout::{Frame, Width};
 use super::link::Address;
-use super::parts::sentence;
 
 /// What a handler gives.
 pub(super) type Answer = Result<Response, Problem>;

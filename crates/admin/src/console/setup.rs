@@ -6,18 +6,19 @@ use switchboard_api::verify::Scheme;
 use switchboard_operations::{
     HandlerKind, HandlerSummary, Page, Paging, Permission, SourceSummary, Target,
 };
+use switchboard_web::parts::{
+    Tone, badge, capitalised, copy_button, empty, relative, relative_or_never, sentence, tags,
+    wrapping,
+};
+use switchboard_web::words::{number, shortened};
 
 use super::backfill;
 use super::layout::Width;
 use super::link::Link;
-use super::parts::{
-    Tone, badge, capitalised, copy_button, count_link, empty, pager, relative, relative_or_never,
-    sentence, tags, wrapping,
-};
+use super::parts::{count_link, pager};
 use super::pausing::{pause_badge, pause_buttons};
 use super::problem::Answer;
 use super::visit::Visiting;
-use super::words::{number, shortened};
 use crate::Load;
 
 pub(super) const ADD_A_HANDLER: &str = "A handler runs a command or posts to a URL for each message. \

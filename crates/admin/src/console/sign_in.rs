@@ -9,11 +9,12 @@ use axum::response::{AppendHeaders, IntoResponse, Response};
 use maud::{Markup, html};
 use serde::Deserialize;
 use switchboard_operations::{Caller, Result, SESSION_LIFETIME, Session};
+use switchboard_web::origin::header;
+use switchboard_web::parts::{question, sentence};
 
-use super::guard::header;
 use super::layout::{Frame, Width};
 use super::link::{Address, Link};
-use super::parts::{hidden_fields, question, sentence};
+use super::parts::hidden_fields;
 use super::problem::Problem;
 use crate::{Admin, PublicUrl};
 

@@ -3,10 +3,11 @@
 use axum::Extension;
 use maud::{Markup, html};
 use switchboard_operations::{Paging, Permission, Tenant};
+use switchboard_web::parts::{empty, time};
 
 use super::layout::Width;
 use super::link::Link;
-use super::parts::{empty, pager, time};
+use super::parts::pager;
 use super::problem::Answer;
 use super::visit::Visiting;
 

@@ -5,6 +5,8 @@ use axum::{Extension, Form};
 use maud::{Markup, html};
 use serde::Deserialize;
 use switchboard_operations::{Confirmation, Endpoint, Permission, Rotate};
+use switchboard_web::field::Field;
+use switchboard_web::parts::question;
 
 use super::recover;
 use super::shared::{identity, open};
@@ -13,7 +15,6 @@ use crate::console::confirming::in_the_background_if_slow;
 use crate::console::layout::Width;
 use crate::console::link::Link;
 use crate::console::notice::Done;
-use crate::console::parts::{Field, question};
 use crate::console::problem::{Answer, Segments};
 use crate::console::visit::{Visit, Visiting};
 

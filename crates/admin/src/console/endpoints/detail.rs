@@ -5,20 +5,20 @@ use maud::{Markup, html};
 use switchboard_operations::{
     Delivery, DeliveryState, Endpoint, Filter, Format, Paging, Permission, State, Target,
 };
+use switchboard_web::parts::{
+    Tone, copy_button, empty, live_button, relative, relative_or_never, tags, time, wrapping,
+};
+use switchboard_web::words::shortened;
 
 use super::changes::Change;
 use super::shared::{Health, identity, open};
 use crate::Load;
 use crate::console::layout::Width;
 use crate::console::link::Link;
-use crate::console::parts::{
-    Tone, copy_button, count_link, delivery_badge, empty, live_button, relative, relative_or_never,
-    tags, time, wrapping,
-};
+use crate::console::parts::{count_link, delivery_badge};
 use crate::console::pausing::{pause_buttons, pause_notice};
 use crate::console::problem::{Answer, Segments};
 use crate::console::visit::Visiting;
-use crate::console::words::shortened;
 
 const RECENT: usize = 25;
 

@@ -6,12 +6,14 @@ use serde::Deserialize;
 use switchboard_operations::{
     Endpoint, EndpointChange, Error, Format, Headers, NewEndpoint, Permission, Result,
 };
+use switchboard_web::field::Field;
+use switchboard_web::parts::{question, sentence};
 
 use super::shared::open;
 use crate::console::layout::Width;
 use crate::console::link::Link;
 use crate::console::notice::Done;
-use crate::console::parts::{Field, question, sentence};
+use crate::console::parts::mistake_in;
 use crate::console::problem::{Answer, Problem, Segments};
 use crate::console::visit::{Visit, Visiting};
 
@@ -194,7 +196,7 @@ fn form(
         value,
         example,
         help,
-        error: error.as_ref(),
+        error: error.as_ref().map(mistake_in),
         ..Field::default()
     };
     let headers_help = match editing {

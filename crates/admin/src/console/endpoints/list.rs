@@ -6,17 +6,17 @@ use strum::VariantArray;
 use switchboard_operations::{
     Endpoint, Operations, Page, Paging, Permission, Result, Scope, State,
 };
+use switchboard_web::parts::{
+    Tone, clipped_in_the_middle, empty, live_button, relative_or_never, switch,
+};
+use switchboard_web::words::counted;
 
 use super::shared::Health;
 use crate::Load;
 use crate::console::link::Link;
-use crate::console::parts::{
-    Tone, clipped_in_the_middle, count_link, empty, hidden_fields, live_button, pager,
-    relative_or_never, switch,
-};
+use crate::console::parts::{count_link, hidden_fields, pager};
 use crate::console::problem::{Answer, Problem};
 use crate::console::visit::{Visit, Visiting};
-use crate::console::words::counted;
 
 const PAGE_SIZE: usize = 100;
 const PARAMETERS: [&str; 4] = ["q", "tenant", "health", "cursor"];

@@ -2,6 +2,9 @@
 
 use maud::html;
 use switchboard_operations::{Confirmation, Endpoint, Recovered, Run, Scope};
+use switchboard_web::field::Field;
+use switchboard_web::parts::time;
+use switchboard_web::words::counted;
 
 use super::shared::identity;
 use crate::Load;
@@ -9,10 +12,9 @@ use crate::console::confirming::{counted_field, in_the_background_if_slow, live}
 use crate::console::layout::Width;
 use crate::console::link::Link;
 use crate::console::notice::Done;
-use crate::console::parts::{Field, time};
+use crate::console::parts::mistake_in;
 use crate::console::problem::Answer;
 use crate::console::visit::Visit;
-use crate::console::words::counted;
 
 pub(super) const CONSEQUENCE: &str = "It is sent what it failed to get or still waits to retry, and \
     what it missed while disabled or before it subscribed. Nothing that it already has is sent again.";
@@ -58,7 +60,7 @@ pub(super) async fn ask(visit: &Visit, scope: &Scope, endpoint: &Endpoint) -> An
                     label: "Since (optional)",
                     value: since.unwrap_or_default(),
                     help: Some(SINCE_HELP),
-                    error: mistake.as_ref(),
+                    error: mistake.as_ref().map(mistake_in),
                     ..Field::default()
                 })
                 .row {

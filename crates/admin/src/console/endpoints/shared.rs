@@ -3,8 +3,8 @@
 use maud::{Markup, html};
 use strum::{Display, EnumString, VariantArray};
 use switchboard_operations::{Endpoint, Permission, Scope};
+use switchboard_web::parts::{Tone, badge, capitalised};
 
-use crate::console::parts::{Tone, badge, capitalised};
 use crate::console::problem::Problem;
 use crate::console::visit::Visit;
 

@@ -1,6 +1,5 @@
 //! One message: what it held, and all that has happened to it.
 
-mod json;
 mod timeline;
 
 use axum::Extension;
@@ -8,14 +7,15 @@ use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::IntoResponse;
 use maud::{Markup, html};
 use switchboard_operations::{Error, Filter, Message, OUTBOX, Permission, Record, State};
+use switchboard_web::parts::{copy_button, empty, live_button, time, with_code, wrapping};
+use switchboard_web::words::{bytes, shortened};
 
 use super::actions::MessageAction;
 use super::layout::Width;
 use super::link::Link;
-use super::parts::{copy_button, empty, live_button, state_badge, time, with_code, wrapping};
+use super::parts::state_badge;
 use super::problem::{Answer, Problem, Segments};
 use super::visit::{Visit, Visiting};
-use super::words::{bytes, shortened};
 
 pub(super) async fn page(Extension(visit): Visiting, Segments(id): Segments<i64>) -> Answer {
     let message = read(&visit, id).await?;
@@ -158,7 +158,7 @@ fn payload_card(message: &Message) -> Markup {
     html! {
         section #payload .card aria-labelledby="payload-title" {
             @if let Some(payload) = &message.payload {
-                @let tree = json::tree(payload.get());
+                @let tree = switchboard_web::json::tree(payload.get());
                 .head {
                     .row { h2 #payload-title { "Payload" } span.muted.small { (bytes(payload.get().len())) } }
                     .row {

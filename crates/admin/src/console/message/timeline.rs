@@ -4,12 +4,13 @@ use maud::{Markup, html};
 use switchboard_operations::{
     Attempt, Delivery, DeliveryState, Filter, Message, OUTBOX, State, StoppedEndpoint, Target,
 };
+use switchboard_web::parts::{Tone, capitalised, empty, relative, time};
+use switchboard_web::words::{counted, milliseconds};
 
 use crate::console::actions::MessageAction;
 use crate::console::link::Link;
-use crate::console::parts::{Tone, capitalised, delivery_badge, empty, pager, relative, time};
+use crate::console::parts::{delivery_badge, pager};
 use crate::console::visit::Visit;
-use crate::console::words::{counted, milliseconds};
 
 /// An event can go to thousands of endpoints, so its deliveries come in pages.
 const PAGE_SIZE: usize = 25;

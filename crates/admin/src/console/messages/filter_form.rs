@@ -5,9 +5,11 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use maud::{Markup, html};
 use switchboard_operations::{OUTBOX, Paging, Permission, STORED_SOURCES, Scope, State};
+use switchboard_web::field::Field;
+use switchboard_web::parts::{capitalised, switch, time};
 
 use crate::console::link::Link;
-use crate::console::parts::{Field, capitalised, hidden_fields, switch, time};
+use crate::console::parts::hidden_fields;
 use crate::console::problem::Problem;
 use crate::console::visit::Visit;
 

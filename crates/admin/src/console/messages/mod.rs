@@ -9,16 +9,17 @@ use maud::{Markup, html};
 use switchboard_operations::{
     Failures, Filter, Listed, Page, Paging, Permission, Scope, State, Total, Whereabouts,
 };
+use switchboard_web::parts::{Tone, badge, empty, live_button, sentence, time};
+use switchboard_web::words::{counted, number};
 
 use self::search::{OtherMatches, Search};
 use self::table::{PAGE_SIZE, table};
 use super::actions::MessageAction;
 use super::layout::Width;
 use super::link::Link;
-use super::parts::{Tone, badge, empty, hidden_fields, live_button, pager, sentence, time};
+use super::parts::{hidden_fields, pager};
 use super::problem::{Answer, Problem};
 use super::visit::{Visit, Visiting};
-use super::words::{counted, number};
 use crate::Load;
 
 /// Where counting stops, unless the ledger keeps that count.

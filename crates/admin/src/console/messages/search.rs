@@ -5,12 +5,12 @@ use std::collections::HashSet;
 
 use maud::{Markup, html};
 use switchboard_operations::{Error, Filter, Listed, Operations, Page, Paging, Result, Scope};
+use switchboard_web::words::counted;
 
 use super::table::{PAGE_SIZE, table};
 use crate::Load;
 use crate::console::link::Link;
 use crate::console::visit::Visit;
-use crate::console::words::counted;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum MatchKind {

@@ -2,10 +2,11 @@
 
 use maud::{Markup, html};
 use switchboard_operations::Listed;
+use switchboard_web::parts::time;
+use switchboard_web::words::shortened;
 
 use crate::console::link::Link;
-use crate::console::parts::{state_badge, time};
-use crate::console::words::shortened;
+use crate::console::parts::state_badge;
 
 pub(super) const PAGE_SIZE: usize = 50;
 /// How much of an error is shown.

@@ -6,10 +6,10 @@ use switchboard_operations::{
     Filter, IncidentKind, Listed, OUTBOX, Operations, Paging, ReceiverState, Result,
     STORED_SOURCES, Scope, SourceSummary, State, Status,
 };
+use switchboard_web::parts::{Tone, relative, sentence};
+use switchboard_web::words::{counted, shortened, span};
 
 use crate::console::link::Link;
-use crate::console::parts::{Tone, relative, sentence};
-use crate::console::words::{counted, shortened, span};
 use crate::console::{incidents, pausing};
 
 /// The rest are left to the page of incidents.

@@ -2,10 +2,11 @@
 
 use maud::{Markup, html};
 use switchboard_operations::{Period, State, Stats, Step};
+use switchboard_web::parts::{Detail, Tone, time_in};
+use switchboard_web::words::number;
 
 use crate::console::link::Link;
-use crate::console::parts::{Detail, Tone, count_link, time_in};
-use crate::console::words::number;
+use crate::console::parts::count_link;
 
 /// The least height of a part that has any message, in percent, so that one failure can be seen.
 const LEAST_HEIGHT: f64 = 2.0;

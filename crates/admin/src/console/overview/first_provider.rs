@@ -3,8 +3,8 @@
 use maud::{Markup, html};
 use switchboard_api::previews;
 use switchboard_operations::SourceSummary;
+use switchboard_web::parts::{copy_button, sentence};
 
-use crate::console::parts::{copy_button, sentence};
 use crate::console::setup;
 
 /// The source that the commands name until a real one has been added.

@@ -11,16 +11,17 @@ use switchboard_operations::{
     HandlerKind, HandlerSummary, OUTBOX, Page, Paging, Period, Permission, STORED_SOURCES,
     SourceSummary, State, Stats, Status, Tally,
 };
+use switchboard_web::parts::{
+    Tone, badge, empty, live_button, relative_or_never, sentence, switch,
+};
+use switchboard_web::words::{counted, number, span};
 
 use super::link::Link;
-use super::parts::{
-    Tone, badge, count_link, empty, live_button, relative_or_never, sentence, switch,
-};
+use super::parts::count_link;
 use super::pausing::pause_badge;
 use super::problem::{Answer, Problem};
 use super::setup;
 use super::visit::Visiting;
-use super::words::{counted, number, span};
 use crate::Load;
 
 const PERIODS: [(Period, &str, &str); 3] =

@@ -8,11 +8,13 @@ use serde::Deserialize;
 use serde_json::{Map, json};
 use switchboard_api::verify::{PRESETS, Scheme};
 use switchboard_operations::{Error, ErrorKind, Permission};
+use switchboard_web::field::Field;
+use switchboard_web::parts::{question, sentence};
 
 use super::saved;
 use crate::console::layout::Width;
 use crate::console::link::Link;
-use crate::console::parts::{Field, question, sentence};
+use crate::console::parts::mistake_in;
 use crate::console::problem::Answer;
 use crate::console::setup::provider_steps;
 use crate::console::visit::{Visit, Visiting};
@@ -86,7 +88,13 @@ fn form(visit: &Visit, typed: &Typed, error: Option<&Error>) -> Answer {
     let preset = visit.here().get("preset").unwrap_or_default();
     let scheme = Scheme::preset(preset).map_err(|error| Error::invalid("preset", error.problem))?;
     let setup = scheme.setup();
-    let field = |name, label, value| Field { name, label, value, error, ..Field::default() };
+    let field = |name, label, value| Field {
+        name,
+        label,
+        value,
+        error: error.map(mistake_in),
+        ..Field::default()
+    };
     let has_no_field = |error: &&Error| {
         !matches!(error.field.as_deref(), Some("name" | "tenant" | "url" | "secret" | "events"))
     };

@@ -6,14 +6,14 @@ use axum::{Extension, Form};
 use maud::{Markup, html};
 use serde::Deserialize;
 use switchboard_operations::{Error, ErrorKind, Permission, RotateSource, SourceSummary};
+use switchboard_web::parts::{question, tags};
+use switchboard_web::words::number;
 
 use super::saved;
 use crate::console::layout::Width;
 use crate::console::link::Link;
-use crate::console::parts::{question, tags};
 use crate::console::problem::{Answer, Segments};
 use crate::console::visit::{Visit, Visiting};
-use crate::console::words::number;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

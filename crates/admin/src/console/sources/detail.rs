@@ -8,17 +8,17 @@ use switchboard_api::refused::Reason;
 use switchboard_operations::{
     Page, Paging, Permission, Refused, RefusedSummary, SourceSummary, Tally, WholeRefused,
 };
+use switchboard_web::parts::{
+    Tone, badge, copy_button, live_button, relative_or_never, sentence, time, wrapping,
+};
+use switchboard_web::words::{counted, number};
 
 use super::changes;
 use crate::console::layout::Width;
 use crate::console::link::Link;
-use crate::console::parts::{
-    Tone, badge, copy_button, count_link, live_button, pager, relative_or_never, sentence, time,
-    wrapping,
-};
+use crate::console::parts::{count_link, pager};
 use crate::console::problem::{Answer, Segments};
 use crate::console::visit::{Visit, Visiting};
-use crate::console::words::{counted, number};
 use crate::console::{incidents, setup};
 
 const PAGE_SIZE: usize = 50;

@@ -6,12 +6,14 @@ use axum::response::Response;
 use maud::{Markup, html};
 use switchboard_api::verify::Scheme;
 use switchboard_operations::{Error, Rollout, SavedSource};
+use switchboard_web::field::Field;
+use switchboard_web::parts::{copy_button, sentence};
+use switchboard_web::words::counted;
 
 use crate::console::layout::Width;
 use crate::console::link::Link;
-use crate::console::parts::{Field, copy_button, sentence};
+use crate::console::parts::mistake_in;
 use crate::console::visit::Visit;
-use crate::console::words::counted;
 
 /// A field for a secret. What was typed is never put back into a page.
 pub(super) fn secret_field<'a>(scheme: &Scheme, error: Option<&'a Error>) -> Field<'a> {
@@ -27,7 +29,7 @@ pub(super) fn secret_field<'a>(scheme: &Scheme, error: Option<&'a Error>) -> Fie
         help,
         is_required: help.is_none(),
         has_lines: true,
-        error,
+        error: error.map(mistake_in),
         ..Field::default()
     }
 }

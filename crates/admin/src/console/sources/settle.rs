@@ -9,16 +9,16 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::Deserialize;
 use switchboard_operations::{ErrorKind, Permission, RecoveredRefusals, Settling};
+use switchboard_web::parts::{question, sentence};
+use switchboard_web::words::{counted, number};
 
 use crate::Load;
 use crate::console::confirming::in_the_background_if_slow;
 use crate::console::layout::Width;
 use crate::console::link::Link;
 use crate::console::notice::{Done, Notice};
-use crate::console::parts::{question, sentence};
 use crate::console::problem::{Answer, Segments};
 use crate::console::visit::{Visit, Visiting};
-use crate::console::words::{counted, number};
 
 /// What a person agreed to.
 #[derive(Deserialize)]

@@ -7,7 +7,7 @@ use std::iter::Peekable;
 
 use maud::{Markup, html};
 
-use crate::console::words::shortened;
+use crate::words::shortened;
 
 const MAX_VALUES: usize = 3000;
 const MAX_DEPTH: usize = 40;
@@ -16,14 +16,16 @@ const MAX_CHARACTERS: usize = 4000;
 /// The most bytes that are looked at.
 const MAX_BYTES: usize = 400_000;
 
-pub(super) struct Tree {
-    pub(super) markup: Markup,
+/// A payload that is ready for a page.
+pub struct Tree {
+    /// Goes inside an element with the class `json`.
+    pub markup: Markup,
     /// False if anything was left out.
-    pub(super) is_whole: bool,
+    pub is_whole: bool,
 }
 
-/// `json` must be valid.
-pub(super) fn tree(json: &str) -> Tree {
+/// `json` must be valid, or the start of something valid.
+pub fn tree(json: &str) -> Tree {
     let start = &json[..json.floor_char_boundary(MAX_BYTES)];
     let mut writer =
         Writer { tokens: Tokens(start).peekable(), values: 0, is_whole: start.len() == json.len() };

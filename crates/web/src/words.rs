@@ -5,7 +5,7 @@ use std::fmt::Display;
 use jiff::SignedDuration;
 
 /// A whole number that is not negative, with a comma before each three digits.
-pub(super) fn number(value: impl Display) -> String {
+pub fn number(value: impl Display) -> String {
     let mut text = value.to_string();
     for position in (1..text.len().saturating_sub(2)).rev().step_by(3) {
         text.insert(position, ',');
@@ -14,12 +14,12 @@ pub(super) fn number(value: impl Display) -> String {
 }
 
 /// Such as `1 message` or `1,200 messages`.
-pub(super) fn counted(count: usize, noun: &str) -> String {
+pub fn counted(count: usize, noun: &str) -> String {
     format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
 }
 
 /// In one unit, rounded down.
-pub(super) fn span(length: SignedDuration) -> String {
+pub fn span(length: SignedDuration) -> String {
     match length.as_secs().max(0) {
         seconds @ ..60 => format!("{seconds} s"),
         seconds @ ..7200 => format!("{} min", seconds / 60),
@@ -28,7 +28,8 @@ pub(super) fn span(length: SignedDuration) -> String {
     }
 }
 
-pub(super) fn milliseconds(count: i64) -> String {
+/// Such as `40 ms` or `1.5 s`.
+pub fn milliseconds(count: i64) -> String {
     match count {
         ..1000 => format!("{count} ms"),
         1000..120_000 => format!("{:.1} s", count as f64 / 1000.0),
@@ -36,7 +37,8 @@ pub(super) fn milliseconds(count: i64) -> String {
     }
 }
 
-pub(super) fn bytes(count: usize) -> String {
+/// Such as `12 bytes` or `1.5 kB`.
+pub fn bytes(count: usize) -> String {
     match count {
         ..1000 => counted(count, "byte"),
         1000..1_000_000 => format!("{:.1} kB", count as f64 / 1e3),
@@ -45,7 +47,7 @@ pub(super) fn bytes(count: usize) -> String {
 }
 
 /// The start of `text`, with an ellipsis if there is more.
-pub(super) fn shortened(text: &str, characters: usize) -> String {
+pub fn shortened(text: &str, characters: usize) -> String {
     match text.char_indices().nth(characters) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.into(),

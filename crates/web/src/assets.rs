@@ -6,30 +6,32 @@ use std::sync::LazyLock;
 use axum::Router;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::routing::get;
-
-use crate::Admin;
+/// One of those files.
 
 #[derive(Clone, Copy, Hash)]
-pub(super) struct Asset {
+pub struct Asset {
     name: &'static str,
     content_type: &'static str,
     text: &'static str,
 }
 
-pub(super) const STYLESHEET: Asset = Asset {
+/// The styles of the console and the portal.
+pub const STYLESHEET: Asset = Asset {
     name: "console.css",
     content_type: "text/css; charset=utf-8",
-    text: include_str!("../../assets/console.css"),
+    text: include_str!("../assets/console.css"),
 };
-pub(super) const SCRIPT: Asset = Asset {
+/// Their script.
+pub const SCRIPT: Asset = Asset {
     name: "console.js",
     content_type: "text/javascript; charset=utf-8",
-    text: include_str!("../../assets/console.js"),
+    text: include_str!("../assets/console.js"),
 };
-pub(super) const ICON: Asset = Asset {
+/// Switchboard's own icon.
+pub const ICON: Asset = Asset {
     name: "icon.svg",
     content_type: "image/svg+xml",
-    text: include_str!("../../assets/icon.svg"),
+    text: include_str!("../assets/icon.svg"),
 };
 const ALL: [Asset; 3] = [STYLESHEET, SCRIPT, ICON];
 
@@ -41,12 +43,14 @@ static VERSION: LazyLock<u64> = LazyLock::new(|| {
 });
 
 impl Asset {
-    pub(super) fn url(self) -> String {
+    /// Its address, relative to the site's root.
+    pub fn url(self) -> String {
         format!("assets/{}?v={:x}", self.name, *VERSION)
     }
 }
 
-pub(super) fn router() -> Router<Admin> {
+/// Serves them all.
+pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
     ALL.into_iter().fold(Router::new(), |router, asset| {
         let headers = [(CONTENT_TYPE, asset.content_type), (CACHE_CONTROL, "max-age=604800")];
         let answer = (headers, asset.text);

@@ -1,4 +1,4 @@
-// What the console does beyond links and forms: local times, live updates, copying and shortcuts.
+// What the console and the portal do beyond links and forms: local times, live updates, copying and shortcuts.
 // Every page works without it.
 
 const RETRY_MS = 5000;
@@ -42,9 +42,18 @@ const TIME_FORMATS = {
   day: { weekday: "short", hour: "2-digit", minute: "2-digit" },
 };
 
+/** In a frame, the browser may refuse storage. A choice then lasts only as long as the page. */
+const storage = (() => {
+  try {
+    return localStorage;
+  } catch {
+    return null;
+  }
+})();
+let isUtc = typeof storage?.getItem("switchboard-utc") === "string";
+
 /** @param {ParentNode} within */
 function showTimes(within) {
-  const isUtc = localStorage.getItem("switchboard-utc") !== null;
   const timeZone = isUtc ? "UTC" : new Intl.DateTimeFormat().resolvedOptions().timeZone;
   for (const [name, parts] of Object.entries(TIME_FORMATS)) {
     /** @type {Intl.DateTimeFormatOptions} */
@@ -65,8 +74,9 @@ function showTimes(within) {
 }
 
 function toggleZone() {
-  if (localStorage.getItem("switchboard-utc") === null) localStorage.setItem("switchboard-utc", "");
-  else localStorage.removeItem("switchboard-utc");
+  isUtc = !isUtc;
+  if (isUtc) storage?.setItem("switchboard-utc", "");
+  else storage?.removeItem("switchboard-utc");
   showTimes(document);
 }
 
@@ -125,7 +135,7 @@ async function refresh() {
     const response = await fetch(url, { signal });
     // The session has ended, or what the page is about has gone. The whole page says which.
     url.searchParams.set("wait", "1");
-    if (response.status >= 400 && response.status < 500) return location.replace(url);
+    if (!response.ok && !isPassing(response)) return location.replace(url);
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (!response.ok) return retryAfter(page.querySelector("#problem")?.textContent);
     for (const region of all("[data-live]")) update(region, page.getElementById(region.id));
@@ -139,6 +149,18 @@ async function refresh() {
     clearTimeout(stall);
     isFetching = false;
   }
+}
+
+/** @param {Response} response A failure. */
+function isPassing(response) {
+  return response.status >= 500 || response.status === 429;
+}
+
+/** On a page that says the server is away or busy: shows the real page once that is over. */
+async function reloadOnceWell() {
+  const response = await fetch(location.href).catch(() => null);
+  if (response && !isPassing(response)) location.reload();
+  else setTimeout(reloadOnceWell, RETRY_MS);
 }
 
 /** @param {string | null | undefined} failure The server's reason, if it gave one. */
@@ -289,8 +311,8 @@ document.addEventListener("submit", (event) => {
   if (form?.ariaBusy === "true") event.preventDefault();
   else if (form) form.ariaBusy = "true";
 });
-window.addEventListener("pageshow", () => {
-  for (const form of all("form")) form.ariaBusy = null;
+window.addEventListener("pageshow", (event) => {
+  for (const form of event.persisted ? all("form") : []) form.ariaBusy = null;
   countSelection(null);
 });
 
@@ -338,6 +360,15 @@ if (wasJustChanged || address.searchParams.has("wait")) {
   address.searchParams.delete("wait");
   history.replaceState(null, "", address);
 }
+
+// The portal's link signs in with a POST, so that a program that only looks at the link does not use it up.
+for (const form of /** @type {HTMLFormElement[]} */ (all("form[data-sign-in]"))) {
+  for (const field of all("[name=framed]", form)) {
+    if (window.top !== window) field.setAttribute("value", "true");
+  }
+  form.requestSubmit();
+}
+if (all("[data-reload]").length > 0) setTimeout(reloadOnceWell, RETRY_MS);
 
 enhance(document);
 if (isLoading()) schedule(0);

@@ -10,10 +10,10 @@ use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
 use tokio::time::Sleep;
 
 /// How long a body has, from when we first have to wait for it.
-pub(crate) const BODY_TIME: Duration = Duration::from_secs(30);
+pub const BODY_TIME: Duration = Duration::from_secs(30);
 
 /// A body that fails once its time is up.
-pub(crate) struct Timely {
+pub struct Timely {
     body: Incoming,
     deadline: Option<Pin<Box<Sleep>>>,
 }
