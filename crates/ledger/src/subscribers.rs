@@ -33,6 +33,10 @@ pub struct SealedEndpoint {
     pub format: Format,
     /// The most that it is sent, such as `10/s`.
     pub rate: Option<String>,
+    /// Whether a customer chose its URL in the portal.
+    pub url_is_customers: bool,
+    /// The same for its OAuth2 token URL.
+    pub token_url_is_customers: bool,
 }
 
 impl Ledger {
@@ -44,7 +48,7 @@ impl Ledger {
     ) -> Result<Vec<SealedEndpoint>> {
         let query = sql!(
             "SELECT e.id, e.url, e.key_fingerprint, e.secret, e.headers, e.shown_headers, e.oauth2, e.mtls,
-               e.format, e.rate, o.secret AS old_secret
+               e.format, e.rate, e.url_is_customers, e.token_url_is_customers, o.secret AS old_secret
              FROM switchboard_endpoints e
              LEFT JOIN switchboard_old_secrets o ON o.endpoint_id = e.id AND o.until > ?
              WHERE e.active = 1 AND e.id IN (?)",
@@ -64,6 +68,8 @@ impl Ledger {
                 mtls: row.optional("mtls")?,
                 format: parsed(&row, "format")?.unwrap_or_default(),
                 rate: row.optional("rate")?,
+                url_is_customers: row.get("url_is_customers")?,
+                token_url_is_customers: row.get("token_url_is_customers")?,
             };
             found
                 .entry(endpoint.id)
@@ -107,10 +113,11 @@ impl Ledger {
 }
 
 impl Tx {
-    /// Disables an active endpoint, only if it has `url` if one is given, and says whether it did.
+    /// Disables an active endpoint, and says whether it did. A worker gives the `url` that failed, and
+    /// the endpoint is then disabled only if it still has that URL.
     pub(crate) async fn disable_endpoint(&mut self, id: i64, url: Option<&str>) -> Result<bool> {
-        let update =
-            sql!("UPDATE switchboard_endpoints SET active = 0 WHERE id = ? AND active = 1", id);
+        let update = "UPDATE switchboard_endpoints SET active = 0, disabled_by_worker = ? WHERE id = ? AND active = 1";
+        let update = sql!(update, url.is_some(), id);
         if self.fetch(update.and("url = ?", url).then(sql!("RETURNING id"))).await?.is_empty() {
             return Ok(false);
         }

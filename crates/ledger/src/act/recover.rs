@@ -37,8 +37,12 @@ impl Recovered {
 pub struct RecoverySpan {
     /// Those that were emitted from this time on.
     pub since: Timestamp,
-    /// If this is given, only those before it whose delivery to the endpoint has failed for good.
-    pub only_failed_before: Option<Timestamp>,
+    /// Only those that were emitted before this time, if it is given.
+    pub until: Option<Timestamp>,
+    /// Only those whose delivery to the endpoint has failed for good.
+    pub only_failed: bool,
+    /// Whether to leave out a missed event whose delivery to any other endpoint has been cancelled.
+    pub without_cancelled: bool,
 }
 
 /// One recovery, from batch to batch.
@@ -46,7 +50,7 @@ struct Recovery<'a> {
     ledger: &'a Ledger,
     endpoint: &'a Endpoint,
     target: Target,
-    only_failed: bool,
+    span: RecoverySpan,
     acting: Acting<'a>,
     confirmation: &'a Confirmation,
 }
@@ -66,30 +70,30 @@ impl Ledger {
     pub async fn recover(
         &self,
         endpoint: &Endpoint,
-        RecoverySpan { since, only_failed_before }: RecoverySpan,
+        span: RecoverySpan,
         confirmation: &Confirmation,
         acting: Acting<'_>,
     ) -> Result<Recovered> {
         let mut selection = Selection {
             source: Some(OUTBOX.into()),
             tenant: Some(endpoint.tenant.clone().unwrap_or_default()),
-            since: Some(since),
-            until: only_failed_before,
+            since: Some(span.since),
+            until: span.until,
             ..Selection::default()
         };
         let recovery = Recovery {
             ledger: self,
             endpoint,
             target: Target::endpoint(endpoint.id),
-            only_failed: only_failed_before.is_some(),
+            span,
             acting,
             confirmation,
         };
         let mut total = Recovered::default();
-        if recovery.only_failed {
+        if span.only_failed {
             // No delivery of a staged event has failed.
         } else if acting.dry_run {
-            (total, selection.before) = recovery.count_staged(since).await?;
+            (total, selection.before) = recovery.count_staged().await?;
         } else {
             // Every event that the endpoint lacks is then a message, whatever a worker does meanwhile.
             self.unstage_where(&selection, |event, deliveries| {
@@ -122,17 +126,18 @@ impl Recovery<'_> {
     /// Counts the staged events that the endpoint would miss. Also returns the id that the next
     /// message will have at least. One statement reads both, so an event that a worker takes
     /// meanwhile is counted exactly once.
-    async fn count_staged(&self, since: Timestamp) -> Result<(Recovered, Option<i64>)> {
+    async fn count_staged(&self) -> Result<(Recovered, Option<i64>)> {
         // Events are counted in groups, unless each must be recorded for a confirmation.
         let query = sql!(
             "SELECT event_type, channels, endpoints_version, CASE WHEN ? = 1 THEN event_id END AS event_id,
                min(emitted_at) AS oldest, count(*) AS number FROM switchboard_staged
-             WHERE tenant = ? AND emitted_at >= ? AND refusal IS NULL GROUP BY 1, 2, 3, 4
+             WHERE tenant = ? AND emitted_at >= ? AND emitted_at < ? AND refusal IS NULL GROUP BY 1, 2, 3, 4
              UNION ALL
              SELECT NULL, NULL, NULL, NULL, NULL, coalesce((SELECT max(id) FROM switchboard_messages), 0) + 1",
             matches!(self.confirmation, Confirmation::Counting(_)),
             self.endpoint.tenant.as_deref().unwrap_or_default(),
-            since
+            self.span.since,
+            self.span.until.unwrap_or(Timestamp::MAX)
         );
         let (mut total, mut next_id, mut audiences) = (Recovered::default(), None, HashMap::new());
         for row in self.ledger.read(query).await? {
@@ -171,13 +176,20 @@ impl Recovery<'_> {
 
     /// Selects each message that is still whole, with its delivery to the endpoint if it has one.
     fn look_at(&self, batch: &Batch) -> Sql {
-        sql!(
+        let query = sql!(
             "SELECT m.id, d.state, d.due_at FROM switchboard_messages m
              LEFT JOIN switchboard_deliveries d ON d.message_id = m.id AND d.target = ?
              WHERE m.id IN (?) AND m.erased_at IS NULL AND m.refusal IS NULL",
             &self.target,
             batch.ids()
-        )
+        );
+        if !self.span.without_cancelled {
+            return query;
+        }
+        query.then(sql!(
+            "AND (d.id IS NOT NULL OR NOT EXISTS (
+               SELECT 1 FROM switchboard_deliveries WHERE message_id = m.id AND state = 'cancelled'))"
+        ))
     }
 
     fn lacking<'b>(&self, batch: &'b Batch, looked_at: Rows) -> Result<Lacking<'b>> {
@@ -192,7 +204,7 @@ impl Recovery<'_> {
             let event_type = message.event_type.as_deref().unwrap_or_default();
             match row.optional("state")? {
                 Some(DeliveryState::Failed) => _ = lacking.failed.insert(message.id),
-                _ if self.only_failed => {}
+                _ if self.span.only_failed => {}
                 Some(DeliveryState::Pending)
                     if is_paused || row.get::<Timestamp>("due_at")? > now =>
                 {

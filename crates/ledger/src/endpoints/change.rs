@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::format::Format;
 use super::secrets::SealedHeaders;
+use super::version::touch;
 use crate::database::sql::{Sql, Value, row, sql};
 use crate::error::Result;
 use crate::handle::{Ledger, Tx, despite_deadlocks};
@@ -39,6 +40,8 @@ pub struct SealedNewEndpoint<'a> {
     pub fields: &'a EndpointEdit,
     /// Given if a repeat of the request must add nothing. The result that is kept is the endpoint's id.
     pub request: Option<&'a RequestKey>,
+    /// It is not added if its tenant has this many endpoints already.
+    pub limit: Option<usize>,
 }
 
 /// What came of adding an endpoint.
@@ -51,6 +54,8 @@ pub enum Addition {
     OtherKey,
     /// Nothing was added, because another endpoint has its uid or its public id.
     Taken,
+    /// Nothing was added, because its tenant has reached the limit.
+    OverLimit,
 }
 
 /// What came of changing an endpoint. Only `Done` changes anything.
@@ -64,6 +69,10 @@ pub enum Edited {
     UidTaken,
     /// Its headers are no longer those that the edit is based on.
     HeadersChanged,
+    /// Someone has changed it since the time that the edit is based on.
+    Stale,
+    /// A customer tried to enable it, and a person has disabled it.
+    DisabledByOperator,
 }
 
 /// What to change about an endpoint. What is `None` stays, and empty text clears a field.
@@ -95,6 +104,10 @@ pub struct EndpointEdit {
     pub rate: Option<String>,
     /// Enables or disables it.
     pub active: Option<bool>,
+    /// Whether a customer makes the change, in the portal.
+    pub is_customers: bool,
+    /// If this is given, the change is made only if the endpoint's `updated_at` is still this time.
+    pub based_on: Option<Timestamp>,
 }
 
 impl EndpointEdit {
@@ -122,13 +135,24 @@ impl EndpointEdit {
             ("oauth2", self.oauth2.clone()),
             ("mtls", self.mtls.as_ref().map(|(sealed, _)| sealed.clone())),
         ];
-        let mut update = sql!("UPDATE switchboard_endpoints SET updated_at = ?", Timestamp::now());
+        let mut update = touch();
         for (column, text) in texts.into_iter().filter(|(_, text)| text.is_some()) {
             update =
                 update.then(sql!(format!(", {column} = ?"), text.filter(|text| !text.is_empty())));
         }
         if let Some((_, expires_at)) = &self.mtls {
             update = update.then(sql!(", certificate_expires_at = ?", *expires_at));
+        }
+        if let Some(url) = &self.url {
+            // An application that saves a customer's URL again, unchanged, has not chosen it.
+            let mark = ", url_is_customers = CASE WHEN url = ? THEN url_is_customers ELSE ? END";
+            update = update.then(sql!(mark, url, self.is_customers));
+        }
+        if self.oauth2.is_some() {
+            update = update.then(sql!(", token_url_is_customers = ?", self.is_customers));
+        }
+        if self.active.is_some() {
+            update = update.then(sql!(", disabled_by_worker = 0"));
         }
         update.then(sql!("WHERE id = ?", id))
     }
@@ -153,9 +177,16 @@ impl Ledger {
         if let Some(tenant) = new.tenant {
             tx.ensure_tenant(tenant).await?;
         }
+        if let Some(limit) = new.limit {
+            let count = "SELECT count(*) FROM switchboard_endpoints WHERE tenant = ?";
+            if tx.fetch(sql!(count, new.tenant.unwrap_or_default())).await?.value()? >= Some(limit)
+            {
+                return tx.roll_back().await.map(|()| Addition::OverLimit);
+            }
+        }
         let insert = sql!(
-            "INSERT INTO switchboard_endpoints (tenant, url, active, key_fingerprint, secret, public_id, is_imported, created_at)
-             SELECT ?, ?, 1, ?, ?, ?, ?, ?
+            "INSERT INTO switchboard_endpoints (tenant, url, active, key_fingerprint, secret, public_id, is_imported, url_is_customers, created_at)
+             SELECT ?, ?, 1, ?, ?, ?, ?, ?, ?
              WHERE EXISTS (SELECT 1 FROM switchboard_endpoints WHERE key_fingerprint = ?)
                OR NOT EXISTS (SELECT 1 FROM switchboard_endpoints)
              RETURNING id",
@@ -165,6 +196,7 @@ impl Ledger {
             new.secret,
             public_id,
             new.public_id.is_some(),
+            new.fields.is_customers,
             Timestamp::now(),
             new.key_fingerprint
         );
@@ -194,11 +226,15 @@ impl Ledger {
     }
 
     /// Removes endpoints with their secrets, history and health. Their past deliveries stay.
-    pub async fn remove_endpoints(&self, ids: &[i64]) -> Result<()> {
+    /// With `based_on`, it removes none and returns false unless that is each one's `updated_at`.
+    pub async fn remove_endpoints(&self, ids: &[i64], based_on: Option<Timestamp>) -> Result<bool> {
         despite_deadlocks(|| async {
             let mut tx = self.begin_in_turn().await?;
             let mut before = Vec::new();
             for &id in ids {
+                if tx.has_changed_since(id, based_on).await? {
+                    return tx.roll_back().await.map(|()| false);
+                }
                 before.push((id, tx.snapshot_endpoint(id).await?));
             }
             for rows in [
@@ -218,7 +254,7 @@ impl Ledger {
             for (id, before) in before {
                 tx.audit_endpoint("remove", id, before, Default::default()).await?;
             }
-            tx.commit().await.map(drop)
+            tx.commit().await.map(|_| true)
         })
         .await
     }
@@ -226,8 +262,15 @@ impl Ledger {
 
 impl Tx {
     async fn objection_to_edit(&mut self, id: i64, edit: &EndpointEdit) -> Result<Option<Edited>> {
+        if self.has_changed_since(id, edit.based_on).await? {
+            return Ok(Some(Edited::Stale));
+        }
         let query = sql!("SELECT * FROM switchboard_endpoints WHERE id = ?", id);
         let Some(old) = self.fetch(query).await?.0.pop() else { return Ok(None) };
+        let may_be_enabled = old.get("active")? || old.get("disabled_by_worker")?;
+        if edit.is_customers && edit.active == Some(true) && !may_be_enabled {
+            return Ok(Some(Edited::DisabledByOperator));
+        }
         let stored = |column| old.optional::<String>(column);
         let headers = stored("headers")?.unwrap_or_default();
         if edit.based_on_headers.as_ref().is_some_and(|read| *read != headers) {

@@ -5,6 +5,7 @@ mod change;
 mod format;
 mod secrets;
 mod tests_sent;
+mod version;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -51,6 +52,9 @@ pub struct Endpoint {
     pub metadata: BTreeMap<String, String>,
     /// False once it has been disabled.
     pub active: bool,
+    /// Whether a worker disabled it for failing, and not a person.
+    #[serde(skip)]
+    pub disabled_by_worker: bool,
     /// What it is for.
     pub description: Option<String>,
     /// The most that each worker sends it, such as `10/s`.
@@ -188,6 +192,7 @@ impl Ledger {
         let select = format!(
             "SELECT e.id, e.url, e.tenant, e.active, e.description, e.rate, e.headers, e.public_id, e.uid,
                e.channels, e.format, e.metadata, e.oauth2, e.certificate_expires_at, e.created_at, e.updated_at,
+               e.disabled_by_worker,
                {LAST_SUCCESS_AT} AS succeeded_at, {FAILING_SINCE} AS failing_since,
                coalesce(h.succeeded_at, h.failing_since) AS tried_at,
                CASE WHEN h.paused_until > ? THEN h.paused_until END AS paused_until,
@@ -245,6 +250,7 @@ impl FromRow for Endpoint {
             created_at: row.get("created_at")?,
             updated_at: row.get("updated_at")?,
             active: row.get("active")?,
+            disabled_by_worker: row.get("disabled_by_worker")?,
             description: row.optional("description")?,
             rate: row.optional("rate")?,
             has_headers: row.optional::<String>("headers")?.is_some(),

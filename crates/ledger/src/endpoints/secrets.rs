@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use super::version::touch;
 use crate::database::sql::{Value, row, sql};
 use crate::error::Result;
 use crate::handle::Ledger;
@@ -34,6 +35,8 @@ pub struct Rotation {
     pub new: Sealed,
     /// Until when the secret that it replaces signs too. With `None`, every earlier one stops now.
     pub overlap_until: Option<Timestamp>,
+    /// If this is given, the secret is replaced only if the endpoint's `updated_at` is still this time.
+    pub based_on: Option<Timestamp>,
 }
 
 impl Ledger {
@@ -70,10 +73,18 @@ impl Ledger {
         self.read(sql!(query, id)).await?.value()
     }
 
-    /// Replaces an endpoint's secret, if there is one with this id.
-    pub async fn rotate_secret(&self, id: i64, rotation: &Rotation, now: Timestamp) -> Result<()> {
-        let Rotation { new, overlap_until } = rotation;
+    /// Replaces an endpoint's secret, if there is one with this id. Returns false if the rotation is stale.
+    pub async fn rotate_secret(
+        &self,
+        id: i64,
+        rotation: &Rotation,
+        now: Timestamp,
+    ) -> Result<bool> {
+        let Rotation { new, overlap_until, based_on } = rotation;
         let mut tx = self.begin_in_turn().await?;
+        if tx.has_changed_since(id, *based_on).await? {
+            return tx.roll_back().await.map(|()| false);
+        }
         let before = tx.snapshot_endpoint(id).await?;
         let take =
             "DELETE FROM switchboard_old_secrets WHERE endpoint_id = ? RETURNING until, secret";
@@ -98,11 +109,10 @@ impl Ledger {
             "UPDATE switchboard_endpoints SET headers = NULL, oauth2 = NULL, mtls = NULL,
             certificate_expires_at = NULL WHERE id = ? AND key_fingerprint <> ?";
         tx.execute(sql!(drop_unreadable, id, &new.key_fingerprint)).await?;
-        let replace =
-            "UPDATE switchboard_endpoints SET secret = ?, key_fingerprint = ? WHERE id = ?";
-        tx.execute(sql!(replace, &new.secret, &new.key_fingerprint, id)).await?;
+        let replace = ", secret = ?, key_fingerprint = ? WHERE id = ?";
+        tx.execute(touch().then(sql!(replace, &new.secret, &new.key_fingerprint, id))).await?;
         let details = [("leaked".to_owned(), overlap_until.is_none().into())];
         tx.audit_endpoint("rotate", id, before, details.into_iter().collect()).await?;
-        tx.commit().await.map(drop)
+        tx.commit().await.map(|_| true)
     }
 }

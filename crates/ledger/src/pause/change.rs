@@ -46,6 +46,45 @@ impl Ledger {
         .await
     }
 
+    /// Pauses a target for someone who may not replace another's pause or rate. Returns false, and changes
+    /// nothing, if either is in force.
+    pub async fn pause_if_running(
+        &self,
+        target: &Target,
+        by: &str,
+        now: Timestamp,
+    ) -> Result<bool> {
+        despite_deadlocks(|| async {
+            let mut tx = self.begin_in_turn().await?;
+            let mut pause = tx.lock_pause(target).await?;
+            if pause.is_paused(now) || pause.catch_up.is_some() {
+                return tx.roll_back().await.map(|()| false);
+            }
+            pause.pause(by, None, now);
+            tx.commit_pause(target, &pause, "pause", json!({ "until": null })).await.map(|()| true)
+        })
+        .await
+    }
+
+    /// Ends a pause only if `by` began it at `paused_at`, and nobody else has taken it over. Says whether it did.
+    pub async fn resume_own_pause(
+        &self,
+        target: &Target,
+        (by, paused_at): (&str, Timestamp),
+        now: Timestamp,
+    ) -> Result<bool> {
+        despite_deadlocks(|| async {
+            let mut tx = self.begin_in_turn().await?;
+            let mut pause = tx.lock_pause(target).await?;
+            if (pause.paused_by.as_deref(), pause.paused_at) != (Some(by), Some(paused_at)) {
+                return tx.roll_back().await.map(|()| false);
+            }
+            pause.resume(None, now);
+            tx.commit_pause(target, &pause, "resume", json!({ "rate": null })).await.map(|()| true)
+        })
+        .await
+    }
+
     /// Ends each rate whose backlog is gone. A round does that too, but only for a target that has work.
     pub async fn end_catch_ups(&self, now: Timestamp) -> Result<()> {
         let query =
