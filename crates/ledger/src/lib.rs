@@ -33,6 +33,7 @@ mod migrate;
 mod nodes;
 mod opened;
 mod pause;
+mod portal_links;
 mod previews;
 mod prune;
 mod records;
@@ -72,10 +73,10 @@ pub use crate::error::{CopyRefusal, Error, Result};
 pub use crate::event::{Event, EventKind};
 pub use crate::fan_out::FAN_OUT_CHUNK;
 pub use crate::find::{
-    Activity, Bookmark, Confirmation, Counted, Delivery, Detail, ErrorCount, Followed,
-    HandlerTrouble, Intervention, MAX_COUNTED_FAILURES, OfMessage, PayloadTest, Progress, Reader,
-    Selection, SentAttempt, SentDelivery, SentSelection, StoppedEndpoint, TargetBacklog,
-    failed_program,
+    Activity, Bookmark, Confirmation, Counted, Delivery, DeliveryList, Detail, ErrorCount,
+    Followed, HandlerTrouble, Intervention, MAX_COUNTED_FAILURES, MAX_FAILED_COUNT, OfMessage,
+    PayloadTest, Progress, Reader, Selection, SentAttempt, SentDelivery, SentSelection,
+    StoppedEndpoint, TargetBacklog, failed_program,
 };
 pub use crate::github::{GitHubStatus, GitHubTurn, MissedDelivery};
 pub use crate::handle::{Author, Ledger};
@@ -85,6 +86,7 @@ pub use crate::labels::Labels;
 pub use crate::lanes::Lane;
 pub use crate::nodes::{NODE_SILENCE, StoredNode};
 pub use crate::pause::{CatchUp, PauseStatus, PausedTarget, TargetPause};
+pub use crate::portal_links::PortalGrant;
 pub use crate::prune::{ACTIVITY_RETENTION, Retention};
 pub use crate::records::{
     Attempt, DeliveryState, Kind, LanePolicy, OUTBOX, Partition, Record, State, Target, VerifiedBy,
@@ -108,5 +110,5 @@ pub use crate::staged::{PartitionCursor, Staged, emitted_body, emitted_payload};
 pub use crate::status::{Count, Status};
 pub use crate::subscribers::SealedEndpoint;
 pub use crate::tail::{Logged, Tail};
-pub use crate::tenants::{Metadata, Tenant, TenantEdit};
+pub use crate::tenants::{Metadata, Tenant, TenantEdit, new_public_id};
 pub use crate::tokens::{SignIn, StoredToken};

@@ -41,6 +41,7 @@ const MIGRATIONS: [Migration; 3] = [
             include_str!("../migrations/3.handlers.sql"),
             include_str!("../migrations/3.inbox.sql"),
             include_str!("../migrations/3.sending.sql"),
+            include_str!("../migrations/3.portal.sql"),
         ],
         sqlite: include_str!("../migrations/3.sqlite.sql"),
         postgres: include_str!("../migrations/3.postgres.sql"),

@@ -28,6 +28,13 @@ pub struct StoredNode {
 }
 
 impl Ledger {
+    /// Whether any worker has reported lately.
+    pub async fn has_live_node(&self) -> Result<bool> {
+        let query = "SELECT 1 FROM switchboard_nodes, switchboard_now
+            WHERE is_retired = 0 AND reported_at > ms - ? LIMIT 1";
+        Ok(!self.read(sql!(query, NODE_SILENCE.as_millis() as i64)).await?.is_empty())
+    }
+
     /// Every node, in order of id.
     pub async fn nodes(&self) -> Result<Vec<StoredNode>> {
         let query = "SELECT id, reported_at, abs(ms - reported_at) AS age, is_retired, report

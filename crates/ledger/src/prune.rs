@@ -94,6 +94,7 @@ impl Ledger {
                 LIFECYCLE_RETENTION,
             ),
             expiry("switchboard_activity", "minute", "minute < ?", ACTIVITY_RETENTION),
+            expiry("switchboard_portal_links", "link_hash", "expires_at < ?", Duration::ZERO),
             expiry("switchboard_old_secrets", "endpoint_id", "until < ?", Duration::ZERO),
             expiry("switchboard_pauses", "endpoint_id", old_history, LIFECYCLE_RETENTION),
             expiry("switchboard_endpoint_types", "endpoint_id", old_history, LIFECYCLE_RETENTION),

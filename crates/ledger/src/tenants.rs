@@ -46,7 +46,7 @@ pub struct TenantEdit {
 }
 
 /// A new random id that starts with `prefix`.
-pub(crate) fn new_public_id(prefix: &str) -> String {
+pub fn new_public_id(prefix: &str) -> String {
     format!("{prefix}_{}", uuid::Uuid::new_v4().simple())
 }
 
@@ -131,7 +131,9 @@ impl Tx {
         self.insert_tenant(tenant, &new_public_id("app"), uid).await
     }
 
+    /// Its links to the portal go too, because a later tenant can get the same name.
     pub(crate) async fn delete_tenant(&mut self, tenant: &str) -> Result<bool> {
+        self.delete_portal_links(tenant, None).await?;
         let delete = sql!("DELETE FROM switchboard_tenants WHERE tenant = ? RETURNING id", tenant);
         Ok(!self.fetch(delete).await?.is_empty())
     }
