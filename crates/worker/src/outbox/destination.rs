@@ -34,6 +34,8 @@ pub(crate) struct Destination {
     format: Format,
     oauth2: Option<OAuth2>,
     mtls: Option<Mtls>,
+    url_is_customers: bool,
+    token_url_is_customers: bool,
 }
 
 /// One attempt at one event.
@@ -72,7 +74,19 @@ impl Destination {
             mtls: sealed.mtls.map_or(Some(None), |mtls| key.open_json(&mtls))?,
             rate: sealed.rate.and_then(|rate| rate.parse().ok()),
             url: Some(sealed.url),
+            url_is_customers: sealed.url_is_customers,
+            token_url_is_customers: sealed.token_url_is_customers,
         })
+    }
+
+    /// What its server may repeat in an answer, and what a reader of that answer may not see.
+    fn all_secrets(&self) -> Vec<String> {
+        // A server often repeats only the part after a scheme such as `Bearer`.
+        let values = self.headers.iter().flat_map(|(_, value)| {
+            [Some(&**value), value.split_once(' ').map(|(_, rest)| rest)].into_iter().flatten()
+        });
+        let secrets = self.secrets.iter().map(|secret| secret.trim_start_matches("whsec_"));
+        values.chain(secrets).map(String::from).collect()
     }
 
     /// The signed headers and the body, in the endpoint's format.
@@ -110,24 +124,34 @@ impl EndpointClient {
         };
         let Webhook { url, tenant, now, timeout, .. } = webhook;
         let spelt = if to.keeps_header_case { &to.headers[..] } else { &[] };
-        let sending = Sending { tenant, mtls: to.mtls.as_ref(), spelt, ..Sending::default() };
+        let (mtls, is_customers_url) = (to.mtls.as_ref(), to.url_is_customers);
+        let sending = Sending { tenant, is_customers_url, mtls, spelt, ..Sending::default() };
         let request = Request { url, headers, body, now, timeout };
-        match &to.oauth2 {
+        let reply = match &to.oauth2 {
             None => self.client.post_as(sending, request).await,
-            Some(oauth2) => Box::pin(self.send_with_token(oauth2, sending, request)).await,
-        }
+            Some(oauth2) => Box::pin(self.send_with_token(to, oauth2, sending, request)).await,
+        };
+        // Most answers come from endpoints with no headers of their own, and cannot repeat a secret.
+        let may_repeat_a_secret = !to.headers.is_empty() || reply.error.is_some();
+        if may_repeat_a_secret { reply.hiding(|| to.all_secrets()) } else { reply }
     }
 
     /// After a 401, it sends the request once more with a new token.
     async fn send_with_token(
         &self,
+        to: &Destination,
         oauth2: &OAuth2,
         sending: Sending<'_>,
         request: Request<'_>,
     ) -> Reply {
         // The certificate belongs to the endpoint's origin.
         let mtls = sending.mtls.filter(|_| is_same_origin(&oauth2.token_url, request.url));
-        let asking = Sending { tenant: sending.tenant, mtls, ..Sending::default() };
+        let asking = Sending {
+            tenant: sending.tenant,
+            is_customers_url: to.token_url_is_customers,
+            mtls,
+            ..Sending::default()
+        };
         let mut refused = None;
         loop {
             let token = match self

@@ -22,8 +22,8 @@ use switchboard_api::http::Headers;
 use switchboard_ledger::storable;
 use url::{Origin, Position, Url};
 
-use super::connector::{Connector, Guarded, TENANT};
-use super::guard::{Guard, GuardError, PrivateHost};
+use super::connector::{Connector, Guarded, OWNER};
+use super::guard::{Guard, GuardError, UrlOwner};
 use super::headers::Header;
 use super::proxy::{Proxy, ProxyError, basic_authorization};
 use super::reply::{Reply, is_out_of_descriptors, is_shortage};
@@ -69,6 +69,8 @@ pub struct Client {
 pub(crate) struct Sending<'a> {
     /// Whose endpoint it is for. `allowed_hosts` may allow a tenant more addresses.
     pub(crate) tenant: Option<&'a str>,
+    /// Whether a customer chose the URL in the portal.
+    pub(crate) is_customers_url: bool,
     pub(crate) mtls: Option<&'a Mtls>,
     /// The headers whose names keep their letter case.
     pub(crate) spelt: &'a [Header],
@@ -78,7 +80,13 @@ pub(crate) struct Sending<'a> {
 
 impl Default for Sending<'_> {
     fn default() -> Self {
-        Self { tenant: None, mtls: None, spelt: &[], answer_bytes: ANSWER_BYTES }
+        Self {
+            tenant: None,
+            is_customers_url: false,
+            mtls: None,
+            spelt: &[],
+            answer_bytes: ANSWER_BYTES,
+        }
     }
 }
 
@@ -221,7 +229,7 @@ impl Client {
     async fn send(
         &self,
         method: Method,
-        Sending { tenant, mtls, spelt, .. }: Sending<'_>,
+        Sending { tenant, is_customers_url, mtls, spelt, .. }: Sending<'_>,
         Request { url, mut headers, body, .. }: Request<'_>,
     ) -> Result<Response, Reply> {
         let url = parse_url(url).map_err(|why| Reply::failed(format!("the URL {why}")))?;
@@ -231,13 +239,14 @@ impl Client {
         {
             return Err(Reply::shortage(NO_ROOTS));
         }
+        let owner = UrlOwner { tenant: tenant.map(String::from), is_customer: is_customers_url };
         // At every attempt, since a kept connection may have been made for another tenant. A new
         // connection goes through the guard again, so it is made to an address that was checked.
         if let Some(Guarded { guard, resolver, .. }) = &self.guarded {
-            guard.check_for(tenant, &url, &**resolver).await.map_err(|refusal| match refusal {
+            guard.check_for(&owner, &url, &**resolver).await.map_err(|refusal| match refusal {
                 GuardError::Dns(..) if is_out_of_descriptors() => Reply::shortage(refusal),
-                GuardError::NotPublic(PrivateHost { ref host, address }) => {
-                    tracing::warn!(host, %address, "an endpoint's address is not public");
+                GuardError::NotPublic(ref it) | GuardError::NotForCustomers(ref it) => {
+                    tracing::warn!(host = it.host, address = %it.address, "an endpoint's address is not public");
                     Reply::failed(refusal)
                 }
                 GuardError::Dns(..) => Reply::failed(refusal),
@@ -255,7 +264,7 @@ impl Client {
             Some(mtls) => self.pool_of(mtls)?.request(request),
             None => self.pool.request(request),
         };
-        TENANT.scope(tenant.map(String::from), sent).await.map_err(|error| {
+        OWNER.scope(owner, sent).await.map_err(|error| {
             let is_proxys = root_cause(&error).downcast_ref().is_some_and(ProxyError::is_ours);
             let why = describe(&error, error.is_connect());
             match error.is_connect()

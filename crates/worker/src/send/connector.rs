@@ -19,7 +19,7 @@ use tokio_rustls::TlsConnector;
 use tower_service::Service;
 use url::Url;
 
-use super::guard::Guard;
+use super::guard::{Guard, UrlOwner};
 use super::proxy::Proxy;
 use super::resolver::Resolver;
 use crate::error::BoxError;
@@ -28,8 +28,8 @@ use crate::error::BoxError;
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
 tokio::task_local! {
-    /// Whose endpoint a request is for. The HTTP client tells its connector only the URL.
-    pub(super) static TENANT: Option<String>;
+    /// Whose URL a request goes to. The HTTP client tells its connector only the URL.
+    pub(super) static OWNER: UrlOwner;
 }
 
 /// What stands between us and a URL that someone else has chosen.
@@ -57,9 +57,9 @@ impl Connection for Box<dyn Stream> {
 }
 
 impl Connector {
-    async fn connect(self, uri: Uri, tenant: Option<String>) -> Result<Box<dyn Stream>, BoxError> {
+    async fn connect(self, uri: Uri, owner: UrlOwner) -> Result<Box<dyn Stream>, BoxError> {
         let stream = match &self.guarded {
-            Some(guarded) => guarded.connect(&uri, tenant.as_deref()).await?,
+            Some(guarded) => guarded.connect(&uri, &owner).await?,
             None => directly(HttpConnector::new(), uri.clone()).await?,
         };
         if uri.scheme_str() != Some("https") {
@@ -73,9 +73,9 @@ impl Connector {
 
 impl Guarded {
     /// Connects only to an address that the guard has just allowed.
-    async fn connect(&self, uri: &Uri, tenant: Option<&str>) -> Result<Box<dyn Stream>, BoxError> {
+    async fn connect(&self, uri: &Uri, owner: &UrlOwner) -> Result<Box<dyn Stream>, BoxError> {
         let url = Url::parse(&uri.to_string())?;
-        let addresses = self.guard.check_for(tenant, &url, &*self.resolver).await?;
+        let addresses = self.guard.check_for(owner, &url, &*self.resolver).await?;
         let Some(proxy) = &self.proxy else {
             return directly(HttpConnector::new_with_resolver(Known(addresses)), uri.clone()).await;
         };
@@ -119,7 +119,7 @@ impl Service<Uri> for Connector {
     fn call(&mut self, uri: Uri) -> Self::Future {
         // Outside a request, only the guard's entries that name no tenant apply.
         let connecting =
-            self.clone().connect(uri, TENANT.try_with(Clone::clone).unwrap_or_default());
+            self.clone().connect(uri, OWNER.try_with(Clone::clone).unwrap_or_default());
         Box::pin(async { connecting.await.map(TokioIo::new) })
     }
 }

@@ -63,16 +63,33 @@ enum Hosts {
     Range(IpNet),
 }
 
-/// Which port a request goes to, and whose endpoint it is for.
+/// Whose URL a request goes to. That decides which entries of `allowed_hosts` apply.
 #[derive(Debug, Clone, Default)]
-struct Purpose {
-    port: Option<u16>,
-    tenant: Option<String>,
+pub struct UrlOwner {
+    /// The endpoint's tenant.
+    pub tenant: Option<String>,
+    /// Whether a customer chose the URL in the portal. Only the entries that name the tenant then apply.
+    pub is_customer: bool,
 }
 
-impl Purpose {
-    fn new(url: &Url, tenant: Option<&str>) -> Self {
-        Self { port: url.port_or_known_default(), tenant: tenant.map(String::from) }
+/// Which port a request goes to, and whose URL it is.
+struct Purpose<'a> {
+    port: Option<u16>,
+    owner: &'a UrlOwner,
+}
+
+impl<'a> Purpose<'a> {
+    fn new(url: &Url, owner: &'a UrlOwner) -> Self {
+        Self { port: url.port_or_known_default(), owner }
+    }
+
+    fn refusal(&self, host: String, address: IpAddr) -> GuardError {
+        let host = PrivateHost { host, address };
+        if self.owner.is_customer {
+            GuardError::NotForCustomers(host)
+        } else {
+            GuardError::NotPublic(host)
+        }
     }
 }
 
@@ -84,6 +101,11 @@ pub enum GuardError {
         "refused: {0} is not a public address; to allow it, list it in allowed_hosts under [outbox]"
     )]
     NotPublic(PrivateHost),
+    /// The same for a URL that a customer chose in the portal.
+    #[error(
+        "refused: {0} is not a public address, and was set in the portal; to allow it, list it with this tenant in allowed_hosts under [outbox]"
+    )]
+    NotForCustomers(PrivateHost),
     /// The look-up failed.
     #[error("cannot resolve {0}: {1}")]
     Dns(String, io::Error),
@@ -106,21 +128,21 @@ impl Guard {
         url: &Url,
         resolver: &dyn Resolver,
     ) -> Result<Vec<IpAddr>, GuardError> {
-        self.check_for(None, url, resolver).await
+        self.check_for(&UrlOwner::default(), url, resolver).await
     }
 
-    /// The addresses at which an endpoint of `tenant` may reach `url`.
+    /// The addresses at which `owner` may reach `url`.
     pub async fn check_for(
         &self,
-        tenant: Option<&str>,
+        owner: &UrlOwner,
         url: &Url,
         resolver: &dyn Resolver,
     ) -> Result<Vec<IpAddr>, GuardError> {
-        match self.check_written_address(tenant, url)? {
+        match self.check_written_address(owner, url)? {
             Some(address) => Ok(vec![address]),
             None => {
                 let name = url.host_str().unwrap_or_default();
-                self.resolve(name, &Purpose::new(url, tenant), resolver).await
+                self.resolve(name, &Purpose::new(url, owner), resolver).await
             }
         }
     }
@@ -129,7 +151,7 @@ impl Guard {
     /// the URL has already brought every spelling of an address to one form.
     pub fn check_written_address(
         &self,
-        tenant: Option<&str>,
+        owner: &UrlOwner,
         url: &Url,
     ) -> Result<Option<IpAddr>, GuardError> {
         let address = match url.host() {
@@ -137,9 +159,10 @@ impl Guard {
             Some(Host::Ipv6(address)) => address.into(),
             _ => return Ok(None),
         };
-        match self.allows(address, &Purpose::new(url, tenant)) {
+        let purpose = Purpose::new(url, owner);
+        match self.allows(address, &purpose) {
             true => Ok(Some(address)),
-            false => Err(GuardError::NotPublic(PrivateHost { host: address.to_string(), address })),
+            false => Err(purpose.refusal(address.to_string(), address)),
         }
     }
 
@@ -147,7 +170,7 @@ impl Guard {
     async fn resolve(
         &self,
         name: &str,
-        purpose: &Purpose,
+        purpose: &Purpose<'_>,
         resolver: &dyn Resolver,
     ) -> Result<Vec<IpAddr>, GuardError> {
         let addresses = match resolver.resolve(name).await {
@@ -161,24 +184,25 @@ impl Guard {
             return Ok(addresses);
         }
         match addresses.iter().find(|address| !self.allows(**address, purpose)) {
-            Some(&address) => {
-                Err(GuardError::NotPublic(PrivateHost { host: name.into(), address }))
-            }
+            Some(&address) => Err(purpose.refusal(name.into(), address)),
             None => Ok(addresses),
         }
     }
 
-    fn allows(&self, address: IpAddr, purpose: &Purpose) -> bool {
+    fn allows(&self, address: IpAddr, purpose: &Purpose<'_>) -> bool {
         let has_it =
             |hosts: &Hosts| matches!(hosts, Hosts::Range(range) if range.contains(&address));
         is_public(address) || self.open_to(purpose).any(has_it)
     }
 
     /// The hosts of the entries that apply to this port and tenant.
-    fn open_to(&self, purpose: &Purpose) -> impl Iterator<Item = &Hosts> {
+    fn open_to(&self, purpose: &Purpose<'_>) -> impl Iterator<Item = &Hosts> {
         let applies = |entry: &&Entry| {
-            (entry.port.is_none() || entry.port == purpose.port)
-                && (entry.tenant.is_none() || entry.tenant == purpose.tenant)
+            let is_for_owner = match entry.tenant {
+                Some(_) => entry.tenant == purpose.owner.tenant,
+                None => !purpose.owner.is_customer,
+            };
+            is_for_owner && (entry.port.is_none() || entry.port == purpose.port)
         };
         self.entries.iter().filter(applies).map(|entry| &entry.hosts)
     }

@@ -16,7 +16,7 @@ mod tls;
 
 pub(crate) use self::client::Sending;
 pub use self::client::{Client, Request, parse_url, retry_after};
-pub use self::guard::{Guard, GuardError, PrivateHost};
+pub use self::guard::{Guard, GuardError, PrivateHost, UrlOwner};
 pub(crate) use self::headers::parse_headers;
 pub use self::headers::{Header, check_header};
 pub use self::proxy::Proxy;
