@@ -22,6 +22,16 @@ impl Rate {
     pub fn interval(self) -> Duration {
         self.period / self.count
     }
+
+    /// Its unit: a second, a minute or an hour.
+    pub fn period(self) -> Duration {
+        self.period
+    }
+
+    /// So many a minute.
+    pub(crate) const fn per_minute(count: u32) -> Self {
+        Self { count, unit: 'm', period: Duration::from_mins(1) }
+    }
 }
 
 impl FromStr for Rate {

@@ -9,7 +9,7 @@ use url::Url;
 
 use super::github::GitHubTable;
 use super::keys::KeysConfig;
-use super::sections::{LifecycleConfig, OutboxConfig};
+use super::sections::{LifecycleConfig, OutboxConfig, PortalConfig};
 use super::values::{lease, node_name, optional_url, positive};
 
 /// `Handlers` is what the `[[handler]]` tables are read as, so that they can be passed over.
@@ -35,6 +35,7 @@ pub(super) struct File<Handlers> {
     pub(super) max_refused_bytes: usize,
     pub(super) handler: Handlers,
     pub(super) outbox: OutboxConfig,
+    pub(super) portal: PortalConfig,
     pub(super) keys: KeysConfig,
     pub(super) lifecycle: Option<LifecycleConfig>,
     pub(super) github: Option<Spanned<GitHubTable>>,
@@ -58,6 +59,7 @@ impl<Handlers: Default> Default for File<Handlers> {
             max_refused_bytes: 64_000_000,
             handler: Handlers::default(),
             outbox: OutboxConfig::default(),
+            portal: PortalConfig::default(),
             keys: KeysConfig::default(),
             lifecycle: None,
             github: None,

@@ -17,7 +17,7 @@ use super::github::GitHubConfig;
 use super::handler::HandlerConfig;
 use super::handler_table::HandlerTable;
 use super::keys::KeysConfig;
-use super::sections::{LifecycleConfig, OutboxConfig};
+use super::sections::{LifecycleConfig, OutboxConfig, PortalConfig};
 use super::trust;
 use super::values::{NODE_RULE, is_node_name};
 use crate::error::{Error, Result};
@@ -56,6 +56,8 @@ pub struct Config {
     pub handlers: Vec<HandlerConfig>,
     /// `[outbox]`.
     pub outbox: OutboxConfig,
+    /// `[portal]`.
+    pub portal: PortalConfig,
     /// `[keys]`.
     pub keys: KeysConfig,
     /// `[lifecycle]`.
@@ -146,6 +148,7 @@ impl Config {
             max_refused_bytes: file.max_refused_bytes,
             handlers: Vec::new(),
             outbox: file.outbox,
+            portal: file.portal,
             keys: file.keys,
             lifecycle: file.lifecycle,
             github: github.transpose()?,

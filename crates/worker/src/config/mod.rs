@@ -22,6 +22,6 @@ pub use self::handler::{
 pub use self::keys::KeysConfig;
 pub use self::load::{Config, parse_database};
 pub use self::programs::ProgramConfig;
-pub use self::sections::{LifecycleConfig, OutboxConfig};
+pub use self::sections::{LifecycleConfig, OutboxConfig, PortalConfig};
 pub use self::source_patterns::SourcePatterns;
 pub use self::values::parse_duration;
