@@ -284,6 +284,9 @@ impl Operations {
             for name in tokens.iter().filter(|name| !run.dry_run && *name != scope.actor()) {
                 ledger.remove_token(name).await?;
             }
+            if !run.dry_run {
+                ledger.revoke_portal_links(tenant, None).await?;
+            }
             // First, so that nothing more is sent to them meanwhile.
             endpoints = self.remove_endpoints_of(scope, tenant, run).await?;
             (sources, lagging_nodes) =
@@ -354,7 +357,7 @@ impl Operations {
             ids.retain(|id| run.confirmation.allows(Counted::Endpoint, *id));
             run.confirmation.record(Counted::Endpoint, ids.iter().copied());
             if !run.dry_run {
-                self.ledger_for(scope).freeing_room().remove_endpoints(&ids).await?;
+                self.ledger_for(scope).freeing_room().remove_endpoints(&ids, None).await?;
             }
             count += ids.len();
             after = last;

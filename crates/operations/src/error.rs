@@ -66,6 +66,17 @@ impl Error {
         Self::new(ErrorKind::Conflict, message)
     }
 
+    /// Tells a customer that the page which they acted on is out of date.
+    pub(crate) fn stale() -> Self {
+        Self::conflict("this endpoint was changed after you opened the page, so nothing was done")
+            .in_field("version")
+    }
+
+    /// Tells a customer that an operator has paused or disabled their endpoint.
+    pub(crate) fn on_hold() -> Self {
+        Self::conflict("we have put this endpoint on hold: contact our support to have that lifted")
+    }
+
     pub(crate) fn forbidden(message: impl ToString) -> Self {
         Self::new(ErrorKind::Forbidden, message)
     }

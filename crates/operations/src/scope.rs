@@ -3,12 +3,14 @@
 mod permission;
 mod redaction;
 
+use jiff::Timestamp;
 use switchboard_api::pattern;
 use switchboard_ledger::{Event, OUTBOX, Selection, SourceSelection, StoredSource};
 use switchboard_worker::config::SourcePatterns;
+use switchboard_worker::send::UrlOwner;
 
 pub use self::permission::Permission;
-pub(crate) use self::redaction::Redaction;
+pub(crate) use self::redaction::{CUSTOMER, Redaction};
 use crate::error::{Error, Result};
 
 /// Who is asking, and what exists for them. Whatever is outside a scope is not found.
@@ -24,6 +26,10 @@ pub struct Scope {
     pub(crate) writes_schemes: bool,
     /// Whether it may change its tenant's uid, and so take a name that another tenant is about to get.
     pub(crate) sets_uids: bool,
+    /// Whether it is a customer's, in the portal.
+    pub(crate) is_customer: bool,
+    /// If this is given, it may change or remove an endpoint only if that is the endpoint's `updated_at`.
+    pub(crate) endpoint_version: Option<Timestamp>,
     /// The one thing that it may do besides looking. The command line's scopes have no such limit.
     pub(crate) only_to: Option<Permission>,
     /// What is left out of the things that it can reach.
@@ -49,6 +55,8 @@ impl Scope {
             listens_to: None,
             writes_schemes: true,
             sets_uids: true,
+            is_customer: false,
+            endpoint_version: None,
             only_to: None,
             redaction,
         }
@@ -80,6 +88,11 @@ impl Scope {
     /// The one tenant that it is limited to, if it is.
     pub fn tenant_name(&self) -> Option<&str> {
         if let Reach::Tenant(tenant) = &self.reach { Some(tenant) } else { None }
+    }
+
+    /// Who owns a URL that this scope gives to an endpoint of `tenant`.
+    pub(crate) fn url_owner(&self, tenant: Option<&str>) -> UrlOwner {
+        UrlOwner { tenant: tenant.map(String::from), is_customer: self.is_customer }
     }
 
     /// Whether everything inbound exists for it.

@@ -133,6 +133,7 @@ impl Operations {
     pub async fn remove_tenant(&self, scope: &Scope) -> Result<()> {
         scope.require(Permission::Change)?;
         let name = scope.own_tenant()?;
+        self.ledger_for(scope).revoke_portal_links(name, None).await?;
         self.remove_endpoints_of(scope, name, Run::new(false)).await?;
         self.erase(scope, &Filter { outbox: true, ..Filter::default() }, Run::new(false)).await?;
         let mut tokens = self.tokens_of(name).await?;

@@ -1,5 +1,6 @@
-//! Who may ask the admin server for what: tokens, their roles, and the console's sign-ins.
+//! Who may ask the admin server for what: tokens, their roles, the console's sign-ins, and the portal's.
 
+mod portal_links;
 mod roles;
 mod sessions;
 mod tokens;
@@ -8,13 +9,13 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use sha2::{Digest, Sha256};
 use switchboard_worker::random_bytes;
 
+pub use self::portal_links::{NewPortalLink, PortalLink, Revoked, Visitor};
 pub use self::roles::{Caller, Role};
 pub use self::sessions::{LINK_LIFETIME, LINK_TOKEN, SESSION_LIFETIME, Session};
 pub use self::tokens::{NewToken, Token, TokenLimits};
 
 const TOKEN_PREFIX: &str = "sbt_";
 const SESSION_PREFIX: &str = "sbs_";
-const PORTAL_PREFIX: &str = "sbp_";
 const LINK_PREFIX: &str = "sbl_";
 /// 32 bytes in base64.
 const SECRET_LETTERS: usize = 43;
@@ -36,14 +37,4 @@ fn hash_of(prefix: &str, secret: &str) -> Option<String> {
 
 pub(crate) fn hash_of_token(token: &str) -> Option<String> {
     hash_of(TOKEN_PREFIX, token)
-}
-
-/// A token for the customers' portal. There is no portal yet, so it is stored nowhere and opens nothing.
-pub fn new_portal_token() -> String {
-    new_secret(PORTAL_PREFIX).0
-}
-
-/// Whether text has the shape of such a token.
-pub fn is_portal_token(token: &str) -> bool {
-    hash_of(PORTAL_PREFIX, token).is_some()
 }

@@ -6,6 +6,8 @@ use switchboard_api::inbox::Envelope;
 use switchboard_api::refused::sounds_secret;
 use switchboard_ledger::{Attempt, Delivery, Endpoint, Intervention};
 
+/// The actor of whatever is done in the portal. No token's name can have a space.
+pub(crate) const CUSTOMER: &str = "portal user";
 /// Stands for anyone else who acted on a message.
 const OPERATOR: &str = "operator";
 /// Stands for a URL's query.
@@ -23,7 +25,9 @@ pub(crate) struct Redaction {
 impl Redaction {
     pub(crate) fn endpoint(self, endpoint: &mut Endpoint) {
         self.url(&mut endpoint.url);
-        if let Some(actor) = endpoint.pause.paused_by.as_mut().filter(|_| self.actors) {
+        if let Some(actor) =
+            endpoint.pause.paused_by.as_mut().filter(|by| self.actors && *by != CUSTOMER)
+        {
             *actor = OPERATOR.into();
         }
     }
@@ -83,7 +87,7 @@ impl Redaction {
 
     /// `reader` still sees its own name.
     pub(crate) fn action(self, action: &mut Intervention, reader: &str) {
-        if self.actors && action.actor != reader {
+        if self.actors && action.actor != reader && action.actor != CUSTOMER {
             action.actor = OPERATOR.into();
         }
     }
