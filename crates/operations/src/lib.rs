@@ -31,6 +31,7 @@ mod nodes;
 mod page;
 mod pausing;
 mod payload;
+mod portal;
 mod refused;
 mod rehearsal;
 mod scope;
@@ -61,8 +62,8 @@ use switchboard_worker::{Config, Plan, health};
 pub use switchboard_worker::{HandlerKind, IngestFormat, Rate, RecoveredRefusals};
 
 pub use crate::access::{
-    Caller, LINK_LIFETIME, LINK_TOKEN, NewToken, Role, SESSION_LIFETIME, Session, Token,
-    TokenLimits, is_portal_token, new_portal_token,
+    Caller, LINK_LIFETIME, LINK_TOKEN, NewPortalLink, NewToken, PortalLink, Revoked, Role,
+    SESSION_LIFETIME, Session, Token, TokenLimits, Visitor,
 };
 pub use crate::actions::{Cancelled, Changed, Erased, Replayed, Run};
 pub use crate::audit::AuditFilter;
@@ -87,6 +88,9 @@ pub use crate::messages::{Failures, Listed, Message, Total};
 pub use crate::nodes::Forgotten;
 pub use crate::page::{Page, Paging};
 pub use crate::pausing::{Pause, PauseChange, Resume};
+pub use crate::portal::{
+    PortalEndpointChange, PortalList, PortalNewEndpoint, PortalPause, PortalRecovery,
+};
 pub use crate::refused::{Refused, RefusedSummary, WholeRefused};
 pub use crate::rehearsal::{
     Comparison, Difference, Example, HandlerChange, HandlerRehearsal, Rehearsal,

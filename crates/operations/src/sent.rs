@@ -199,6 +199,11 @@ impl Operations {
             Progress::Waiting | Progress::Sending => State::Pending,
             Progress::Delivered => State::Processed,
             Progress::Failed => State::Failed,
+            Progress::Cancelled if scope.is_customer => {
+                return Err(Error::conflict(
+                    "we have cancelled this delivery, so it cannot be sent",
+                ));
+            }
             Progress::Cancelled => State::Cancelled,
         };
         let filter = Filter {

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use switchboard_worker::Config;
 use switchboard_worker::outbox::{Key, OAuth2};
-use switchboard_worker::send::Mtls;
+use switchboard_worker::send::{Mtls, UrlOwner};
 
 use super::fields::check_url;
 use crate::error::{Error, Result};
@@ -16,10 +16,10 @@ pub(super) fn seal_oauth2(
     key: &Key,
     oauth2: Option<&OAuth2>,
     config: &Config,
-    tenant: Option<&str>,
+    owner: &UrlOwner,
 ) -> Result<String> {
     let Some(oauth2) = oauth2 else { return Ok(String::new()) };
-    let token_url = check_url("oauth2.token_url", &oauth2.token_url, config, tenant)?;
+    let token_url = check_url("oauth2.token_url", &oauth2.token_url, config, owner)?;
     for (field, text) in
         [("oauth2.client_id", &oauth2.client_id), ("oauth2.client_secret", &oauth2.client_secret)]
     {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Deserializer};
 use switchboard_ledger::{EndpointEdit, Format};
 use switchboard_worker::outbox::OAuth2;
-use switchboard_worker::send::{Mtls, parse_url};
+use switchboard_worker::send::{Mtls, UrlOwner, parse_url};
 use switchboard_worker::{Config, Rate};
 use utoipa::ToSchema;
 
@@ -130,10 +130,10 @@ impl NewEndpoint {
 
 impl EndpointChange {
     /// Everything but the headers and the credentials, which need the key.
-    pub(super) fn checked(&self, config: &Config, tenant: Option<&str>) -> Result<EndpointEdit> {
+    pub(super) fn checked(&self, config: &Config, owner: &UrlOwner) -> Result<EndpointEdit> {
         self.uid.iter().filter(|uid| !uid.is_empty()).try_for_each(|uid| check_uid("uid", uid))?;
         Ok(EndpointEdit {
-            url: self.url.as_ref().map(|url| check_url("url", url, config, tenant)).transpose()?,
+            url: self.url.as_ref().map(|url| check_url("url", url, config, owner)).transpose()?,
             events: self.events.as_deref().map(check_events).transpose()?,
             description: self
                 .description
@@ -146,6 +146,7 @@ impl EndpointChange {
             channels: self.channels.as_deref().map(check_channels).transpose()?,
             format: self.format,
             metadata: self.metadata.as_ref().map(check_metadata).transpose()?,
+            is_customers: owner.is_customer,
             ..EndpointEdit::default()
         })
     }
@@ -163,7 +164,7 @@ pub(super) fn check_url(
     field: &str,
     text: &str,
     config: &Config,
-    tenant: Option<&str>,
+    owner: &UrlOwner,
 ) -> Result<String> {
     let is_own = field == "url";
     let wrong = |why: &str| {
@@ -183,10 +184,16 @@ pub(super) fn check_url(
         return Err(wrong(&format!("must be at most {MAX_URL_BYTES} bytes")));
     }
     // A name can resolve differently tomorrow, so it is judged at each attempt.
-    let allowed = config.outbox.allowed_hosts.check_written_address(tenant, &url);
-    allowed
-        .map_err(|refusal| Error::invalid(field, format!("every delivery would be {refusal}")))?;
-    Ok(url.into())
+    match config.outbox.allowed_hosts.check_written_address(owner, &url) {
+        Ok(_) => Ok(url.into()),
+        Err(_) if owner.is_customer => Err(not_public(field)),
+        Err(refusal) => Err(Error::invalid(field, format!("every delivery would be {refusal}"))),
+    }
+}
+
+/// Tells a customer that a URL is private, without naming a setting.
+pub(crate) fn not_public(field: &str) -> Error {
+    Error::invalid(field, "this address cannot be reached from the internet: give a public one")
 }
 
 fn check_events(events: &[String]) -> Result<BTreeSet<String>> {

@@ -12,6 +12,7 @@ use serde::Serialize;
 use switchboard_ledger::{Delivery, Endpoint, Target};
 use utoipa::ToSchema;
 
+pub(crate) use self::fields::not_public;
 pub use self::fields::{EndpointChange, NewEndpoint, null_as_empty};
 pub use self::headers::{HeaderChanges, Headers, ShownHeaders};
 pub use self::importing::ImportedEndpoint;
@@ -106,7 +107,9 @@ impl Operations {
     pub async fn remove_endpoint(&self, scope: &Scope, id: i64) -> Result<Removed> {
         scope.require(Permission::Change)?;
         self.endpoint(scope, id).await?;
-        self.ledger_for(scope).remove_endpoints(&[id]).await?;
+        if !self.ledger_for(scope).remove_endpoints(&[id], scope.endpoint_version).await? {
+            return Err(Error::stale());
+        }
         Ok(Removed { id, removed: true })
     }
 

@@ -5,7 +5,7 @@ use switchboard_ledger::{
     Addition, Edited, Endpoint, EndpointEdit, Format, RequestKey, SealedNewEndpoint,
 };
 use switchboard_worker::outbox::Key;
-use switchboard_worker::send::Mtls;
+use switchboard_worker::send::{Mtls, UrlOwner};
 use utoipa::ToSchema;
 
 use super::credentials::{seal_mtls, seal_oauth2};
@@ -47,6 +47,7 @@ impl Operations {
             secret: &key.seal(&secret),
             fields: &fields,
             request,
+            limit: scope.is_customer.then_some(self.config().portal.max_endpoints),
         };
         match self.ledger_for(scope).add_endpoint(&sealed).await? {
             Addition::Added(id) => {
@@ -55,6 +56,10 @@ impl Operations {
             Addition::Repeat(earlier) => self.with_secret(scope, kept_by(earlier)?).await,
             Addition::OtherKey => Err(self.other_key("the other endpoints' secrets were", "ID")),
             Addition::Taken => Err(uid_taken()),
+            Addition::OverLimit => Err(Error::conflict(format!(
+                "you can have at most {} endpoints: remove one first",
+                self.config().portal.max_endpoints
+            ))),
         }
     }
 
@@ -64,12 +69,12 @@ impl Operations {
         scope: &Scope,
         new: &NewEndpoint,
     ) -> Result<(EndpointEdit, String, Key)> {
-        let (change, tenant) = (new.as_change(), scope.tenant_name());
-        let mut fields = change.checked(self.config(), tenant)?;
+        let (change, owner) = (new.as_change(), scope.url_owner(scope.tenant_name()));
+        let mut fields = change.checked(self.config(), &owner)?;
         new.public_id.as_ref().map(|id| check_uid("id", id)).transpose()?;
         let secret = secrets::choose(new.secret.as_deref(), new.format)?;
         let key = self.key()?;
-        self.seal_into(&mut fields, &change, &key, OpenHeaders::default(), (tenant, new.format))?;
+        self.seal_into(&mut fields, &change, &key, OpenHeaders::default(), (&owner, new.format))?;
         Ok((fields, secret, key))
     }
 
@@ -89,8 +94,10 @@ impl Operations {
         }
         loop {
             let old = self.endpoint(scope, id).await?;
-            let (tenant, format) = (old.tenant.as_deref(), change.format.unwrap_or(old.format));
-            let mut edit = change.checked(self.config(), tenant)?;
+            let (owner, format) =
+                (scope.url_owner(old.tenant.as_deref()), change.format.unwrap_or(old.format));
+            let mut edit = change.checked(self.config(), &owner)?;
+            edit.based_on = scope.endpoint_version;
             if change.has_anything_to_encrypt() {
                 let (key, mut headers) = (self.key_and_secret(id).await?.0, OpenHeaders::default());
                 if change.header_changes.is_some() {
@@ -99,7 +106,7 @@ impl Operations {
                     edit.based_on_headers = Some(stored.sealed);
                 }
                 let change = self.with_stored_ca(id, &key, change).await?;
-                self.seal_into(&mut edit, &change, &key, headers, (tenant, format))?;
+                self.seal_into(&mut edit, &change, &key, headers, (&owner, format))?;
             } else {
                 // Removing needs no key.
                 edit.headers = change.headers.as_ref().map(|_| Default::default());
@@ -110,6 +117,8 @@ impl Operations {
                 Edited::Done => return self.endpoint(scope, id).await,
                 Edited::MovesSecret(field) => return Err(moves_secret(field)),
                 Edited::UidTaken => return Err(uid_taken()),
+                Edited::Stale => return Err(Error::stale()),
+                Edited::DisabledByOperator => return Err(Error::on_hold()),
                 Edited::HeadersChanged => {}
             }
         }
@@ -198,7 +207,7 @@ impl Operations {
         change: &EndpointChange,
         key: &Key,
         mut headers: OpenHeaders,
-        (tenant, format): (Option<&str>, Format),
+        (owner, format): (&UrlOwner, Format),
     ) -> Result<()> {
         if let Some(changes) =
             change.headers.as_ref().map(|all| all.as_changes()).or(change.header_changes.clone())
@@ -209,7 +218,7 @@ impl Operations {
         let oauth2 = change
             .oauth2
             .as_ref()
-            .map(|oauth2| seal_oauth2(key, oauth2.as_ref(), self.config(), tenant));
+            .map(|oauth2| seal_oauth2(key, oauth2.as_ref(), self.config(), owner));
         edit.oauth2 = oauth2.transpose()?;
         edit.mtls = change.mtls.as_ref().map(|mtls| seal_mtls(key, mtls.as_ref())).transpose()?;
         Ok(())

@@ -110,8 +110,11 @@ impl Operations {
         let rotation = Rotation {
             new: Sealed { key_fingerprint: key.fingerprint().into(), secret: key.seal(&secret) },
             overlap_until: (!how.leaked).then(|| now + overlap),
+            based_on: scope.endpoint_version,
         };
-        self.ledger_for(scope).rotate_secret(id, &rotation, now).await?;
+        if !self.ledger_for(scope).rotate_secret(id, &rotation, now).await? {
+            return Err(Error::stale());
+        }
         let endpoint = self.endpoint(scope, id).await?;
         let has_any = |one: &Endpoint| {
             one.has_headers || one.has_oauth2 || one.certificate_expires_at.is_some()
@@ -146,7 +149,7 @@ impl Operations {
     }
 
     /// This machine's key, which must be the endpoint's, and the endpoint's secret.
-    pub(super) async fn key_and_secret(&self, id: i64) -> Result<(Key, String)> {
+    pub(crate) async fn key_and_secret(&self, id: i64) -> Result<(Key, String)> {
         let key = self.key()?;
         let sealed = self.ledger.sealed_secret(id).await?;
         let sealed = sealed.ok_or_else(|| Error::not_found(format!("endpoint {id}")))?;

@@ -108,7 +108,7 @@ impl Operations {
             false => self.active_endpoint(scope, id).await?,
         };
         let ledger = self.ledger_for_endpoint(scope, &endpoint, Some(since));
-        let span = RecoverySpan { since: parse_time("since", since)?, only_failed_before: None };
+        let span = RecoverySpan { since: parse_time("since", since)?, ..RecoverySpan::default() };
         let done = ledger.recover(&endpoint, span, run.confirmation, run.by(scope)).await?;
         Ok(Changed { count: done.count })
     }
@@ -126,7 +126,7 @@ impl Operations {
             return Err(Error::invalid("until", "is before `since`"));
         }
         let (endpoint, run) = (self.active_endpoint(scope, id).await?, Run::new(false));
-        let span = RecoverySpan { since, only_failed_before: until.or(Some(Timestamp::MAX)) };
+        let span = RecoverySpan { since, until, only_failed: true, without_cancelled: false };
         let ledger = self.ledger_for_endpoint(scope, &endpoint, Some(&since.to_string()));
         Ok(Changed {
             count: ledger.recover(&endpoint, span, run.confirmation, run.by(scope)).await?.count,
@@ -144,11 +144,11 @@ impl Operations {
     ) -> Result<Recovered> {
         let endpoint = self.endpoint(scope, id).await?;
         let since = since.map_or(Ok(Timestamp::UNIX_EPOCH), |since| parse_time("since", since))?;
-        let span = RecoverySpan { since, only_failed_before: None };
+        let span = RecoverySpan { since, ..RecoverySpan::default() };
         Ok(self.ledger.recover(&endpoint, span, counting, Run::new(true).by(scope)).await?)
     }
 
-    fn ledger_for_endpoint(
+    pub(crate) fn ledger_for_endpoint(
         &self,
         scope: &Scope,
         endpoint: &Endpoint,
