@@ -5,13 +5,13 @@
 #![forbid(unsafe_code)]
 
 mod api;
-mod body;
 pub mod console;
 mod export;
 mod log;
 mod memory;
 mod metrics;
 mod public_url;
+mod quotas;
 mod server;
 mod state;
 

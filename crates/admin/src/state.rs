@@ -10,6 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use crate::memory::Memory;
 use crate::metrics::Metrics;
 use crate::public_url::PublicUrl;
+use crate::quotas::Quotas;
 
 /// How long a request waits for a [`Turn`] before it is refused.
 const TURN_TIME: Duration = Duration::from_secs(10);
@@ -24,6 +25,7 @@ struct Shared {
     memory: Memory,
     metrics: Metrics,
     public_url: Option<PublicUrl>,
+    quotas: Quotas,
     turns: [Arc<Semaphore>; Load::ALL.len()],
     stopping: watch::Sender<bool>,
 }
@@ -45,10 +47,16 @@ pub enum Load {
     Upload,
     /// An export, which lasts as long as its reader takes.
     Export,
+    /// A short request from the portal. Customers never take the turns of the application or the operator.
+    Portal,
+    /// A test that a customer has asked for.
+    PortalTest,
+    /// A customer's count or recovery of what an endpoint has missed.
+    PortalRecovery,
 }
 
 impl Load {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 10] = [
         Self::Read,
         Self::Scan,
         Self::Action,
@@ -56,6 +64,9 @@ impl Load {
         Self::Stream,
         Self::Upload,
         Self::Export,
+        Self::Portal,
+        Self::PortalTest,
+        Self::PortalRecovery,
     ];
 
     /// What it takes to find the messages that match.
@@ -69,11 +80,11 @@ impl Load {
     pub const fn limit(self) -> usize {
         match self {
             Self::Scan => 1,
-            Self::Action | Self::Export => 2,
-            Self::Read => 3,
+            Self::Action | Self::Export | Self::PortalRecovery => 2,
+            Self::Read | Self::Portal => 3,
             Self::Upload => 8,
             Self::Test => 32,
-            Self::Stream => 64,
+            Self::Stream | Self::PortalTest => 64,
         }
     }
 }
@@ -97,6 +108,7 @@ impl Admin {
             memory: Memory::default(),
             metrics,
             public_url,
+            quotas: Quotas::default(),
             turns,
             stopping: watch::Sender::new(false),
         }))
@@ -119,6 +131,10 @@ impl Admin {
 
     pub(crate) fn memory(&self) -> &Memory {
         &self.0.memory
+    }
+
+    pub(crate) fn quotas(&self) -> &Quotas {
+        &self.0.quotas
     }
 
     pub(crate) fn emitter(&self) -> &Emitter {
@@ -171,7 +187,7 @@ impl Admin {
 
     /// Completes once no action or test is under way, even for a caller that has gone.
     pub(crate) async fn idle(&self) {
-        for load in [Load::Action, Load::Test] {
+        for load in [Load::Action, Load::Test, Load::PortalTest, Load::PortalRecovery] {
             let _ = self.0.turns[load as usize].acquire_many(load.limit() as u32).await;
         }
     }

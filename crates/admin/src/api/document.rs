@@ -1,15 +1,15 @@
 //! The OpenAPI document: what the handlers say of themselves, and what is true of them all.
 
 use serde_json::{Value, json};
-use switchboard_operations::{IDEMPOTENCY_KEY, Paging, Period};
+use switchboard_operations::{IDEMPOTENCY_KEY, Paging, Period, PortalList};
 use utoipa::OpenApi;
 
-use super::TENANT_PREFIX;
 use super::problem::{PROBLEM_JSON, Problem};
+use super::{PORTAL_PREFIX, TENANT_PREFIX};
 use crate::PublicUrl;
 
-/// What any route under `/v1` can answer.
-const PROBLEMS: [(&str, &str); 8] = [
+/// What any route under `/v1` can answer. Only the portal's routes answer 429.
+const PROBLEMS: [(&str, &str); 9] = [
     ("400", "A field or parameter is wrong or unknown."),
     ("401", "There is no token, or it is not known."),
     ("403", "The token's role or tenant does not allow this."),
@@ -17,6 +17,7 @@ const PROBLEMS: [(&str, &str); 8] = [
     ("408", "The body did not arrive in time."),
     ("409", "The request does not go with how things stand."),
     ("413", "The body is too large."),
+    ("429", "The tenant has reached a limit of the portal. Try again later."),
     ("503", "The database is away, or the server is busy. Try again."),
 ];
 
@@ -28,7 +29,7 @@ const PROBLEMS: [(&str, &str); 8] = [
         description = "The private API of `switchboard admin`. Under `/v1/tenants/{tenant}`, \
             other tenants' things do not exist, and what is created is that tenant's."
     ),
-    components(schemas(Problem, Period))
+    components(schemas(Problem, Period, PortalList))
 )]
 struct Start;
 
@@ -51,7 +52,10 @@ pub(super) fn finish(
         }
     }
     let components = &mut document["components"];
-    components["securitySchemes"] = json!({ "token": { "type": "http", "scheme": "bearer" } });
+    components["securitySchemes"] = json!({
+        "token": { "type": "http", "scheme": "bearer" },
+        "portal_session": { "type": "http", "scheme": "bearer" },
+    });
     for (status, description) in PROBLEMS {
         let content =
             json!({ PROBLEM_JSON: { "schema": { "$ref": "#/components/schemas/Problem" } } });
@@ -75,8 +79,10 @@ fn complete(path: &str, method: &str, operation: &mut Value) {
     if !path.starts_with("/v1/") {
         return;
     }
-    operation["security"] = json!([{ "token": [] }]);
-    for (status, _) in PROBLEMS {
+    let is_portals = path.starts_with(PORTAL_PREFIX);
+    let credential = if is_portals { "portal_session" } else { "token" };
+    operation["security"] = json!([{ credential: [] }]);
+    for (status, _) in PROBLEMS.into_iter().filter(|(status, _)| is_portals || *status != "429") {
         operation["responses"][status] =
             json!({ "$ref": format!("#/components/responses/{status}") });
     }
@@ -96,7 +102,9 @@ fn complete(path: &str, method: &str, operation: &mut Value) {
         // A generated client cannot have two arguments of one name.
         parameters.retain(|parameter| parameter["name"] != "id" || parameter["in"] == "path");
     }
-    if method == "post" {
+    // The ledger keeps no link's or session's secret, so a repeat could not be given the same one.
+    let makes_a_secret = path.ends_with("/portal-links") || path.ends_with("/portal/session");
+    if method == "post" && !makes_a_secret {
         parameters.push(json!({
             "name": IDEMPOTENCY_KEY, "in": "header", "required": false,
             "description": "For 24 hours, a repeat with this key and the same body does nothing more, \

@@ -14,6 +14,8 @@ mod input;
 mod lifecycle;
 mod messages;
 mod overview;
+mod portal;
+mod portal_links;
 mod problem;
 mod refused;
 mod sources;
@@ -39,6 +41,7 @@ use self::problem::Problem;
 use crate::Admin;
 
 const TENANT_PREFIX: &str = "/v1/tenants/{tenant}";
+const PORTAL_PREFIX: &str = "/v1/portal";
 
 type Result<T, E = Problem> = std::result::Result<T, E>;
 type Routes = OpenApiRouter<Admin>;
@@ -95,6 +98,8 @@ pub(crate) fn router(admin: Admin) -> Router {
         .nest("/v1", for_tenants_too().merge(for_everyone))
         .nest(TENANT_PREFIX, for_tenants_too())
         .merge(tenants::routes())
+        .merge(portal_links::routes())
+        .nest(PORTAL_PREFIX, portal::routes())
         .routes(routes!(health))
         .routes((schemas, paths, serve_document.with_state(document.clone())))
         .split_for_parts();

@@ -1,11 +1,11 @@
-//! Access to the customers' portal. There is no portal yet, so the token opens nothing.
+//! Access to the customers' portal. Svix's token is the code of our link.
 
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use switchboard_operations::{is_portal_token, new_portal_token};
+use switchboard_operations::{Error, Format, NewPortalLink, Permission};
 
 use super::access::{Anywhere, AppName};
 use super::applications::ApplicationIn;
@@ -15,20 +15,16 @@ use crate::api::Result;
 use crate::api::access::{Change, bearer, identified};
 use crate::api::idempotency::Post;
 
-/// No host can have a name under `.invalid`.
-const PORTAL_URL: &str = "https://portal.invalid/login";
-
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct AccessIn {
     application: Option<ApplicationIn>,
-    // These three only narrow what a token opens, so a token that opens nothing honours them.
+    /// No event type can have a feature flag, so the flags hide nothing.
     #[serde(rename = "featureFlags")]
     _feature_flags: Option<IgnoredAny>,
     #[serde(rename = "readOnly")]
-    _read_only: Option<bool>,
-    #[serde(rename = "expiry")]
-    _expiry: Option<u64>,
+    read_only: Option<bool>,
+    expiry: Option<u32>,
     #[serde(rename = "capabilities")]
     _capabilities: Unsupported,
     #[serde(rename = "sessionId")]
@@ -46,19 +42,28 @@ pub(super) async fn access(
     AppName(name): AppName,
     post: Post<AccessIn>,
 ) -> Result<Json<AccessOut>> {
-    match post.body.application {
-        Some(fields) => fields.find_or_add(&request.operations, &request.scope, &name).await?,
-        None => request.operations.find_tenant(&request.scope, &name).await?,
+    let AccessIn { application, read_only, expiry, .. } = post.body;
+    let (operations, caller) = (&request.operations, &request.caller);
+    let app = match application {
+        Some(fields) => fields.find_or_add(operations, &request.scope, &name).await?,
+        None => operations.find_tenant(&request.scope, &name).await?,
     };
-    let token = new_portal_token();
-    Ok(Json(AccessOut { url: format!("{PORTAL_URL}#key={token}"), token }))
+    let read_only = read_only.unwrap_or(false);
+    let new = NewPortalLink { read_only, expires_in_seconds: expiry, format: Format::Svix };
+    let scope = caller.scope(Permission::Change, Some(&app.tenant))?;
+    let link = operations.new_portal_link(&scope, Some(caller), &new).await;
+    let link = link.map_err(|error| match error.field {
+        Some(_) => Error::invalid("expiry", "must be from one second to a week"),
+        None => error,
+    })?;
+    Ok(Json(AccessOut { url: link.url, token: link.code }))
 }
 
-/// As in Svix, this never ends an API token.
+/// Ends a link and its session. As in Svix, this never ends an API token.
 pub(super) async fn logout(State(admin): State<Admin>, request: Request) -> Result<StatusCode> {
     let (parts, _) = request.into_parts();
     let token = bearer(&parts)?;
-    if !is_portal_token(token) {
+    if !admin.operations().end_portal_link(token).await? {
         identified(admin.operations().authenticate(token).await)?;
     }
     Ok(StatusCode::NO_CONTENT)
