@@ -15,6 +15,7 @@ mod input;
 mod listen;
 mod locations;
 mod output;
+mod portal;
 mod receiver;
 mod worker;
 
@@ -56,6 +57,8 @@ enum Command {
     Work(worker::work::Args),
     /// Serve the private API and the console
     Admin(admin::Args),
+    /// Serve the public pages on which customers manage their own endpoints
+    Portal(portal::Args),
     /// Add, list and remove the tokens that the API and the console take
     #[command(subcommand)]
     Token(admin::token::Command),
@@ -101,7 +104,7 @@ enum Command {
     Emit(events::Emit),
     /// Manage the endpoints that the outbox delivers to
     Endpoint(endpoint::Args),
-    /// Give tenants names and notes
+    /// Give tenants names and notes, and links to the portal
     #[command(subcommand)]
     Tenant(worker::tenant::Command),
     /// Describe the types of event that you emit
@@ -166,6 +169,7 @@ async fn run(Cli { command, locations, output: out }: Cli) -> Result<()> {
         Command::Serve(args) => args.run(&locations).await,
         Command::Work(args) => args.run(&locations).await,
         Command::Admin(args) => args.run(&locations, out).await,
+        Command::Portal(args) => args.run().await,
         Command::Token(args) => locations.operate(async |ledger| args.run(ledger, out).await).await,
         Command::Send(args) => args.run(&locations, out).await,
         Command::Source(command) => command.run(&locations, out).await,

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::Value;
-use switchboard_host_tests::rig::{Process, Site, wait_until};
+use switchboard_host_tests::rig::{PortalTab, Process, Site, wait_until};
 use switchboard_host_tests::wire::{Peer, Request};
 
 #[test]
@@ -38,6 +38,13 @@ fn it_shows_traffic_and_touches_no_real_installation() {
     let newest = || get("/v1/messages?limit=1")["data"][0]["id"].as_i64();
     let at_first = newest();
     wait_until("more arrives", || newest() > at_first);
+
+    let portal = Peer::new(text("portal").split_once("/login").unwrap().0, None).unwrap();
+    let endpoints = PortalTab::open(&portal, text("portal")).get("").body;
+    assert!(
+        endpoints.contains("Globex Corporation") && endpoints.contains("See why"),
+        "{endpoints}"
+    );
 
     assert!(demo.stop().success());
     assert!(!Path::new(text("config")).parent().unwrap().exists());

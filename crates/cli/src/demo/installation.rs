@@ -4,12 +4,15 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
+use serde_json::json;
 use switchboard_api::inbox::SourceName;
 use switchboard_api::previews::SECRET_FILE;
 use switchboard_api::refused::MAX_REQUEST_BYTES;
 use switchboard_api::store::SOURCES;
 use switchboard_ledger::Access;
-use switchboard_operations::{Endpoint, NewEndpoint, Operations, Scope};
+use switchboard_operations::{
+    Endpoint, NewEndpoint, Operations, Scope, TenantChange, TypeDefinition, TypeMust,
+};
 use switchboard_worker::outbox::Key;
 use switchboard_worker::{Config, StateDir};
 
@@ -29,6 +32,13 @@ const ENDPOINTS: [(&str, &str, &str); 5] = [
 ];
 /// Its endpoint is disabled, and nothing is emitted for it.
 const FORMER_TENANT: &str = "contoso";
+/// The demo's link to the portal is for this tenant, whose endpoint is failing.
+pub const PORTAL_TENANT: &str = "globex";
+const EVENT_TYPES: [(&str, &str); 3] = [
+    ("order.placed", "A shopper has paid for an order."),
+    ("order.shipped", "An order has left the warehouse."),
+    ("refund.issued", "Some or all of an order has been refunded."),
+];
 
 pub struct Installation {
     pub operations: Operations,
@@ -39,9 +49,12 @@ pub struct Installation {
 
 impl Installation {
     /// `application` is the URL of the server that stands in for handlers and endpoints.
-    pub async fn create(directory: &Path, application: &str) -> Result<Self> {
+    pub async fn create(directory: &Path, application: &str, portal: &str) -> Result<Self> {
         let path = directory.join(Config::FILE);
-        let text = include_str!("switchboard.toml").replace("{application}", application);
+        let text = include_str!("switchboard.toml")
+            .replace("{application}", application)
+            .replace("{application_addr}", application.trim_start_matches("http://"))
+            .replace("{portal}", portal);
         fs::write(&path, &text)?;
         // Unlike loading, parsing takes no database or state directory from the environment.
         let config = Config::parse(&text, &path)?;
@@ -62,6 +75,7 @@ impl Installation {
 
         config.open_ledger(Access::Migrate).await?.close().await;
         let operations = Operations::new(config.clone(), config.open_ledger(Access::Use).await?)?;
+        describe_sending(&operations).await?;
         let mut endpoints = Vec::new();
         for (tenant, path, description) in ENDPOINTS {
             let scope = Scope::tenant("demo", tenant)?;
@@ -87,6 +101,24 @@ impl Installation {
         state.renew_tally(WRONG_SECRET_SOURCE, MAX_REQUEST_BYTES)?;
         Ok(())
     }
+}
+
+/// Gives the portal a name for its tenant, and a catalogue.
+async fn describe_sending(operations: &Operations) -> Result<()> {
+    let name = TenantChange { name: Some("Globex Corporation".into()), ..TenantChange::default() };
+    operations.save_tenant(&Scope::tenant("demo", PORTAL_TENANT)?, &name).await?;
+    for (name, description) in EVENT_TYPES {
+        let definition = json!({
+            "description": description,
+            "schema": { "type": "object", "required": ["order", "items"], "properties": {
+                "order": { "type": "string" }, "items": { "type": "array" },
+            } },
+            "example": { "order": "ord_7Hq2LmX0aB", "items": [{ "title": "Enamel mug", "quantity": 2, "price": "18.00" }] },
+        });
+        let change = serde_json::from_str::<TypeDefinition>(&definition.to_string())?.named(name);
+        operations.save_type(&Scope::everyone("demo"), &change, TypeMust::BeAnything).await?;
+    }
+    Ok(())
 }
 
 fn new_secret() -> String {

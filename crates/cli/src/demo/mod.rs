@@ -1,4 +1,4 @@
-//! `demo`: a receiver, a worker and the console in one process, on a directory that is thrown away.
+//! `demo`: a receiver, a worker, the console and the portal in one process, on a directory that is thrown away.
 //!
 //! It reads no configuration file and none of the `SWITCHBOARD_*` variables, and talks only to itself.
 
@@ -17,13 +17,15 @@ use switchboard_admin::console::link_path;
 use switchboard_api::config::Settings;
 use switchboard_host::{Host, Log, Options};
 use switchboard_operations::{Role, Scope, TokenLimits};
+use switchboard_portal::Brand;
 use switchboard_worker::Worker;
 use switchboard_worker::health::announce_receiver;
+use switchboard_worker::send::Client;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use self::history::Calendar;
-use self::installation::Installation;
+use self::installation::{Installation, PORTAL_TENANT};
 use crate::daemon::{self, Signals, listen};
 use crate::output::{self, Output};
 
@@ -64,7 +66,10 @@ impl Args {
         output::note("Making up a week of traffic...");
         let calendar = Calendar::default();
         let application = application::start(TcpListener::bind(ANY_PORT).await?, calendar.clone())?;
-        let installation = Installation::create(directory.path(), &application).await?;
+        let portal = TcpListener::bind(ANY_PORT).await?;
+        let portal_url = format!("http://{}", portal.local_addr()?);
+        let installation =
+            Installation::create(directory.path(), &application, &portal_url).await?;
         tokio::select! {
             made = history::make_up(&installation, &calendar) => made?,
             () = told_to_stop() => return Ok(()),
@@ -83,6 +88,7 @@ impl Args {
             async move { drop(stopping.changed().await) }
         };
         let admin = Admin::new(installation.operations.clone(), None);
+        let portal_options = portal_options(&console)?;
         let send = async {
             let sent = tokio::select! {
                 sent = traffic::send_for_ever(&installation, &receiver_url) => sent,
@@ -91,7 +97,7 @@ impl Args {
             drop(stop);
             sent
         };
-        let (sent, worked, (), ()) = tokio::join!(
+        let (sent, worked, (), (), ()) = tokio::join!(
             send,
             worker.run(stopped()),
             announce_receiver(
@@ -101,6 +107,7 @@ impl Args {
                 host.serve(receiver, stopped())
             ),
             switchboard_admin::serve(console, admin, stopped()),
+            switchboard_portal::serve(portal, portal_options, stopped()),
         );
         sent.and(worked.map_err(Into::into))
     }
@@ -111,6 +118,16 @@ fn receiver(installation: &Installation) -> Result<Host> {
     options.settings = Settings::default();
     options.log = Log::new(|line| tracing::warn!(receiver = line.trim_end()));
     Ok(Host::new(options)?)
+}
+
+fn portal_options(admin: &TcpListener) -> Result<switchboard_portal::Options> {
+    let colour = "#0f766e".parse().map_err(anyhow::Error::msg)?;
+    Ok(switchboard_portal::Options {
+        api: format!("http://{}", admin.local_addr()?).parse()?,
+        client: Client::trusting(None)?.http().clone(),
+        brand: Brand { name: Some("Example Shop".into()), logo: None, colour: Some(colour) },
+        frame_origins: Vec::new(),
+    })
 }
 
 async fn announce(
@@ -125,14 +142,19 @@ async fn announce(
         operations.add_token(&scope, TOKEN_NAME, Role::Admin, TokenLimits::default()).await?.token;
     let url = format!("http://{}", console.local_addr()?);
     let link = format!("{url}{}", link_path(&operations.new_link(&scope, Some(TOKEN_NAME)).await?));
+    let customer = Scope::tenant(TOKEN_NAME, PORTAL_TENANT)?;
+    let portal = operations.new_portal_link(&customer, None, &Default::default()).await?.url;
     let config = &operations.config().path;
-    let record =
-        json!({ "link": link, "url": url, "token": token, "receiver": receiver, "config": config });
+    let record = json!({ "link": link, "portal": portal, "url": url, "token": token, "receiver": receiver, "config": config });
     out.record(&record, || {
         vec![
             "The demo is running. This link signs you in to its console, once:".into(),
             String::new(),
             format!("  {link}"),
+            String::new(),
+            "This link opens the portal as a customer whose endpoint is failing, once:".into(),
+            String::new(),
+            format!("  {portal}"),
             String::new(),
             format!("  Token      {token}"),
             format!("  Receiver   {receiver}"),

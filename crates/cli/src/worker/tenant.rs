@@ -1,7 +1,7 @@
 //! `tenant …`.
 
 use anyhow::Result;
-use switchboard_operations::{Operations, Tenant, TenantChange};
+use switchboard_operations::{NewPortalLink, Operations, Tenant, TenantChange};
 
 use super::endpoint_fields::parse_metadata;
 use super::pages::Pages;
@@ -28,6 +28,19 @@ pub enum Command {
         #[arg(long, value_name = "NAME=VALUE")]
         metadata: Option<Vec<String>>,
     },
+    /// Print a link that opens the portal for a tenant, once, within an hour
+    Link {
+        /// The tenant, as its events and endpoints name it
+        tenant: String,
+        /// The session can only look, and sees no secret
+        #[arg(long)]
+        read_only: bool,
+    },
+    /// End all of a tenant's links to the portal, and its sessions there
+    Revoke {
+        /// The tenant, as its events and endpoints name it
+        tenant: String,
+    },
 }
 
 impl Command {
@@ -48,6 +61,15 @@ impl Command {
                     uid: None,
                 };
                 print(out, &[operations.save_tenant(&scope(Some(&tenant))?, &change).await?.value])
+            }
+            Self::Link { tenant, read_only } => {
+                let new = NewPortalLink { read_only, ..NewPortalLink::default() };
+                let link = operations.new_portal_link(&scope(Some(&tenant))?, None, &new).await?;
+                out.record(&link, || vec![link.url.clone()])
+            }
+            Self::Revoke { tenant } => {
+                let done = operations.revoke_portal_links(&scope(Some(&tenant))?, None).await?;
+                out.record(&done, || vec![format!("Links and sessions ended: {}", done.revoked)])
             }
         }
     }
