@@ -1,6 +1,6 @@
 //! The OpenAPI document, and real programs that go by it.
 
-use switchboard_host_tests::rig::{Server, Site, free_addr, output, repository, wait_until};
+use switchboard_host_tests::rig::{Site, output, repository, wait_until};
 
 use crate::support::{Running, event};
 
@@ -22,7 +22,7 @@ fn the_document_is_the_one_in_the_manual() {
 }
 
 /// It makes up endpoints' URLs, so nothing may send: no worker runs, and tests are left out. So is
-/// the stream, which does not end. Two checks are left out, since the schemas neither hold every
+/// the stream, which does not end, and the portal's routes, which take no token. Two checks are left out, since the schemas neither hold every
 /// rule, such as the forms of a time, nor list every lenience, such as one id in place of a list.
 #[test]
 #[cfg_attr(not(has = "python"), ignore = "needs Python")]
@@ -40,13 +40,13 @@ fn schemathesis_finds_no_fault() {
     );
     let options = "--seed 1 --max-examples 8 --phases examples,fuzzing --workers 1 --no-color \
         --generation-database none --request-timeout 120 --suppress-health-check all \
-        --exclude-path-regex /(test|lifecycle)$ --checks all \
+        --exclude-path-regex /(test|lifecycle)$|^/v1/portal/ --checks all \
         --exclude-checks positive_data_acceptance,negative_data_rejection";
     let (document, header) =
         (running.server.url() + "/openapi.json", format!("Authorization: Bearer {}", admin.token));
     let mut run = running.site.program("schemathesis", &["run", &document, "--header", &header]);
     let report = output(run.args(options.split(' ')));
-    assert!(report.contains("Tested: 88"), "{report}");
+    assert!(report.contains("Tested: 91"), "{report}");
 }
 
 #[test]
@@ -71,41 +71,4 @@ fn a_generated_client_does_an_applications_jobs() {
     let secret = output(python.arg(running.sink.url("/")).env("PYTHONPATH", site.path("")));
     wait_until("the test, the event and its replay arrive", || running.sink.count() == 3);
     assert!(running.sink.received().iter().all(|one| one.is_signed_by(secret.trim())));
-}
-
-#[test]
-#[cfg_attr(not(has = "python"), ignore = "needs Python")]
-fn the_settings_page_keeps_each_customer_to_their_own_webhooks() {
-    let running = Running::start(Site::sqlite());
-    let (app, _worker, addr) = (running.token("page", "app"), running.site.work(), free_addr());
-    let python = |args: &[&str]| {
-        let mut command = running.site.program("python3", &["-B"]);
-        command.args(args).current_dir(repository());
-        command
-            .env("SWITCHBOARD_ADMIN_URL", running.server.url())
-            .env("SWITCHBOARD_TOKEN", &app.token);
-        command
-    };
-    let port = addr.rsplit(':').next().unwrap();
-    let flask = ["-m", "flask", "--app", "examples/settings_page/app.py", "run", "--port", port];
-    let page = Server::start(&mut python(&flask), &addr);
-    let customer =
-        ["host-tests/python/settings_page_customer.py", &page.url(), &running.sink.url("/")];
-    let shown = output(&mut python(&customer));
-
-    let (first, rotated) = shown.trim().split_once('\n').unwrap();
-    let [test, sent, resent] = &running.sink.received()[..] else {
-        panic!("{:?}", running.sink.received())
-    };
-    assert_eq!(
-        (&test.json()["type"], &sent.json()["type"]),
-        (&"switchboard.test".into(), &"order.shipped".into())
-    );
-    assert_eq!(
-        (sent.header("webhook-id"), &sent.body),
-        (resent.header("webhook-id"), &resent.body)
-    );
-    assert!(
-        test.is_signed_by(first) && !sent.is_signed_by(rotated) && resent.is_signed_by(rotated)
-    );
 }

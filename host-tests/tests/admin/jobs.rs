@@ -98,8 +98,7 @@ fn the_examples_in_the_manual_work() {
     let page = std::fs::read_to_string(repository().join("docs/api.md")).unwrap();
     let examples = page.replace(",\n    ", ", ");
     let commands = examples.lines().filter_map(|line| line.strip_prefix("$ "));
-    let ends =
-        |command: &&str| !command.starts_with("switchboard admin") && !command.contains("flask");
+    let ends = |command: &&str| !command.starts_with("switchboard admin");
     let script = (commands.filter(ends).collect::<Vec<_>>().join("\nsettle\n"))
         .replace("http://127.0.0.1:8081", &running.server.url())
         .replace("https://hooks.example.com", &running.sink.url(""));
