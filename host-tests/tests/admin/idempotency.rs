@@ -93,10 +93,12 @@ fn every_post_is_carried_out_once_for_a_key(site: Site) {
     let rotated = twice(200, "/v1/sources/{name}/rotate", json!({ "secret": "PRIVATE" }));
     assert_eq!(rotated["secrets"], 2);
 
-    // A new POST must be tried here too.
+    // A new POST must be tried here too. `portal/rules.rs` tries those that take a portal session.
     let document = admin.get("/openapi.json");
     let paths = document["paths"].as_object().unwrap().iter();
-    let posts = paths.filter(|(path, item)| item["post"].is_object() && !path.contains("{tenant}"));
+    let posts = paths.filter(|(path, item)| {
+        item["post"].is_object() && !path.contains("{tenant}") && !path.starts_with("/v1/portal/")
+    });
     let mut posts = Vec::from_iter(posts.map(|(path, _)| path.clone()));
     posts.sort();
     tried.sort();

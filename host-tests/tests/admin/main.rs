@@ -12,6 +12,7 @@ mod idempotency;
 mod inputs;
 mod jobs;
 mod memory;
+mod portal;
 mod running;
 mod secrets;
 mod sources;

@@ -23,7 +23,11 @@ impl Running {
     }
 
     pub fn with(site: Site, args: &[&str]) -> Self {
-        site.configure(CONFIG);
+        Self::configured(site, CONFIG, args)
+    }
+
+    pub fn configured(site: Site, config: &str, args: &[&str]) -> Self {
+        site.configure(config);
         let addr = free_addr();
         let server = Server::start(site.command(&["admin", "--addr", &addr], "").args(args), &addr);
         Self { server, sink: Sink::ok(), site }

@@ -1,5 +1,5 @@
 //! Every route of the OpenAPI document, with every kind of token. A route that this does not know
-//! fails it.
+//! fails it. `portal/walls.rs` does the same with a portal session.
 
 use serde_json::{Value, json};
 use switchboard_host_tests::rig::Site;
@@ -36,6 +36,7 @@ impl Route {
                 routes.push(Self { method: method.to_uppercase().leak(), path: path.clone() });
             }
         }
+        routes.retain(|route| !route.path.starts_with("/v1/portal/"));
         routes.sort_by_key(|route| {
             let is_last = route.path.ends_with("/disable") || route.path.ends_with("{name}");
             // A PUT makes the endpoint or the type that a GET of its path shows.
@@ -92,6 +93,9 @@ impl Route {
             | "PUT /v1/endpoints/by-uid/{name}"
             | "PUT /v1/catalogue/{name}"
             | "DELETE /v1/catalogue/{name}"
+            | "POST /v1/portal-links"
+            | "DELETE /v1/portal-links"
+            | "DELETE /v1/portal-links/{id}"
             | "PUT /v1"
             | "DELETE /v1"
             | "GET /v1/endpoints/{id}/secret"
@@ -252,6 +256,10 @@ fn every_route_takes_only_the_tokens_that_it_should(site: Site) {
                 match route.roles().is_none_or(|roles| roles.contains(&role)) {
                     true if route.path.ends_with("{name}/recover") => {
                         assert_eq!(reply.status, 503, "{what}")
+                    }
+                    // `portal/walls.rs` revokes a link that exists.
+                    true if route.path.ends_with("/portal-links/{id}") => {
+                        assert_eq!(reply.status, 404, "{what}")
                     }
                     true if route.needs_a_node() => assert_eq!(reply.status, 404, "{what}"),
                     true => assert!(matches!(reply.status, 200..=202), "{what}"),
