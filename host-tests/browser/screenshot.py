@@ -1,4 +1,4 @@
-"""Runs `switchboard demo`, and takes the manual's screenshot or one of every screen."""
+"""Runs `switchboard demo`, and takes the manual's screenshots or one of every screen."""
 
 import argparse
 import json
@@ -79,6 +79,14 @@ def every_screen(browser: Browser, demo: dict[str, str], directory: Path) -> Non
         page.close()
 
 
+def portal(browser: Browser, demo: dict[str, str], path: Path) -> None:
+    page = browser.new_page(viewport={"width": 1180, "height": 800}, device_scale_factor=1.5)
+    page.goto(demo["portal"])
+    page.get_by_role("link", name="See why").click()
+    page.get_by_role("heading", name="Deliveries", exact=True).wait_for()
+    page.screenshot(path=path)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("switchboard", help="the program")
@@ -96,6 +104,7 @@ def main() -> None:
                 page = signed_in(browser, demo, "light", scale=1.5)
                 visit(page, "")
                 page.screenshot(path=Path(__file__).parents[2] / "docs/console.png", full_page=True)
+                portal(browser, demo, Path(__file__).parents[2] / "docs/portal.png")
         finally:
             process.terminate()
 

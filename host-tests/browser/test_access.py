@@ -1,23 +1,14 @@
 """Accessibility by axe-core, the keyboard, and a phone's width."""
 
 import json
-import os
-from pathlib import Path
 from typing import Literal
 
 import pytest
 from playwright.sync_api import expect
 
+from accessibility import faults_of
 from console import Console
 from installation import Site, unique, wait_for
-
-# Where scripts/tools installs it.
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-AXE = CACHE / "switchboard/node/node_modules/axe-core/axe.min.js"
-FIND_VIOLATIONS = """async () => {
-    const { violations } = await axe.run({ resultTypes: ["violations"] });
-    return violations.map(({ id, nodes }) => `${id}: ${nodes[0].html} ${nodes[0].failureSummary}`);
-}"""
 
 
 @pytest.fixture(scope="module")
@@ -78,10 +69,7 @@ def test_every_screen_passes_axe_and_fits(
     page.set_viewport_size({"width": width, "height": 800})
     for path in screens:
         console.open(path)
-        page.evaluate(AXE.read_text())
-        faults[path] = page.evaluate(FIND_VIOLATIONS)
-        if page.evaluate("document.documentElement.scrollWidth") > width:
-            faults[path].append("it is wider than the window")
+        faults[path] = faults_of(page, width)
     assert {path: found for path, found in faults.items() if found} == {}
 
 

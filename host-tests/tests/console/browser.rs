@@ -20,6 +20,7 @@ fn pytest(arguments: &[&str]) -> Command {
 #[cfg_attr(not(has = "chromium"), ignore = "needs chromium")]
 fn each_screen_action_and_role_works() {
     let mut command = pytest(&[
+        "--ignore=test_portal.py",
         "--ignore=test_proxy.py",
         "--ignore=test_access.py",
         "--ignore=test_three_nodes.py",
@@ -57,4 +58,10 @@ fn it_works_behind_a_proxy_with_tls_and_a_prefix() {
     let nginx = Nginx::start(&config, "ops.example.com");
     let url = format!("https://{}/tools/hooks/", nginx.peer.addr());
     output(pytest(&["test_proxy.py"]).env("PROXY_URL", url).env("PROXIED_ADDR", admin));
+}
+
+#[test]
+#[cfg_attr(not(all(has = "chromium", has = "node")), ignore = "needs chromium and axe-core")]
+fn the_portal_works_for_a_customer() {
+    output(&mut pytest(&["test_portal.py"]));
 }
