@@ -7,7 +7,9 @@ use std::process::Command;
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use switchboard_host_tests::deployed::{deliver_during, deploy_file};
-use switchboard_host_tests::rig::{Process, Site, built, output, repository, wait_until};
+use switchboard_host_tests::rig::{
+    PortalTab, Process, Site, built, output, repository, wait_until,
+};
 use switchboard_host_tests::wire::Request;
 use switchboard_host_tests::{fixtures, signer};
 
@@ -212,4 +214,24 @@ fn systemd_has_no_complaint_about_any_unit() {
     let ran = site.program("systemd-analyze", &["verify"]).args(paths).output().unwrap();
     let complaints = String::from_utf8_lossy(&ran.stderr);
     assert!(ran.status.success() && !complaints.contains("switchboard-"), "{complaints}");
+}
+
+#[test]
+#[cfg_attr(not(has = "boot"), ignore = "needs root, bubblewrap, systemd and cgroup2")]
+fn the_portal_serves_a_link_and_cannot_read_the_installation() {
+    let (machine, portal) = (install(), peer("127.0.0.1:8082"));
+    machine.run(
+        "echo 'SWITCHBOARD_PORTAL_NAME=Example Shop' > /etc/switchboard/portal.env
+         systemctl enable --now switchboard-admin switchboard-portal",
+    );
+    for server in [&peer("127.0.0.1:8081"), &portal] {
+        wait_until("it listens", || server.send(&Request::get("/healthz")).is_ok());
+    }
+    let tab = PortalTab::open(&portal, &machine.run("switchboardctl tenant link acme"));
+    assert_has(&tab.get("").body, "Endpoints · Example Shop");
+    let process = machine.property("switchboard-portal", "MainPID");
+    let seen = machine.run(&format!(
+        "cd /proc/{process}/root && find etc/switchboard var/lib/switchboard -mindepth 1"
+    ));
+    assert_eq!(seen, "");
 }
