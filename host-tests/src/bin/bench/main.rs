@@ -7,6 +7,7 @@ mod health;
 mod kinds;
 mod neighbours;
 mod peers;
+mod portal;
 mod receiver;
 mod report;
 mod sources;
@@ -75,6 +76,8 @@ enum Suite {
     Commands,
     /// The console's screens on a large ledger, and what ten open ones cost the worker
     Console,
+    /// The portal's pages with a million messages and 50,000 tenants, on both databases
+    Portal,
 }
 
 /// What every suite uses.
@@ -123,6 +126,7 @@ fn main() -> std::io::Result<()> {
             Suite::PostgresNeighbours => neighbours::beside_bad_ones(&bench, true),
             Suite::Commands => commands::commands(&bench),
             Suite::Console => console::screens(&bench),
+            Suite::Portal => portal::pages(&bench),
         }
         bench.sites.take();
     }
