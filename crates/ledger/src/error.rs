@@ -57,7 +57,7 @@ pub enum Error {
     DiskFull,
     /// A message came through a stored source that the ledger does not have, or has for another tenant.
     #[error(
-        "the stored source `{0}` that verified it is not in the ledger: add that source again for its tenant, then move the file back into inbox/"
+        "the stored source `{0}` that verified it is not in the ledger, or is now another tenant's: add that source again for its tenant, then move the file back into inbox/"
     )]
     UnknownSource(String),
     /// A selection's test of whole messages failed for one of them, with this error.

@@ -1,6 +1,6 @@
 //! The ledger's part in erasing inbound messages that it has not stored yet, and copies kept elsewhere.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -23,8 +23,7 @@ impl Selection {
     /// Whether any inbound message can match.
     pub fn includes_inbound(&self) -> bool {
         !self.is_limited_to_emitted()
-            && (!self.is_limited_to_stored_sources()
-                || self.source_names.iter().any(|names| !names.is_empty()))
+            && (!self.is_limited_to_stored_sources() || self.may_reach_a_stored_source)
     }
 
     fn is_limited_to_emitted(&self) -> bool {
@@ -51,6 +50,21 @@ impl Selection {
                 || self.source_names.iter().any(|names| names.contains_key(source)))
     }
 
+    /// Whether something can match that came to `source` while its owner had the tag `owner`. A file source
+    /// has no owner. After a restore, a name can have another owner than it had, so the tag decides.
+    pub fn includes_owned(&self, source: &str, owner: Option<&str>) -> bool {
+        let is_in_reach = || match self.tenant.as_deref().filter(|tenant| !tenant.is_empty()) {
+            Some(tenant) => {
+                owner == Some(&owner_tag(Some(tenant)))
+                    && self.stored_sources.iter().all(|all| pattern::matches_any(all, source))
+            }
+            None => (self.source_names.as_ref().and_then(|names| names.get(source)))
+                .is_some_and(|tenant| owner == Some(&owner_tag(tenant.as_deref()))),
+        };
+        self.source.as_ref().is_none_or(|wanted| wanted == source)
+            && (!self.is_limited_to_stored_sources() || is_in_reach())
+    }
+
     /// Whether it asks for something that only a stored message has, such as an id or a state.
     pub fn needs_stored_message(&self) -> bool {
         !self.ids.is_empty()
@@ -67,10 +81,18 @@ impl Selection {
 
     /// Gives an inbound message that is not in the ledger the tenant that it will have there.
     pub fn give_tenant(&self, record: &mut Record) {
-        if record.may_get_a_tenant() {
-            record.tenant =
-                self.source_names.as_ref().and_then(|names| names.get(&record.source)?.clone());
+        if !record.may_get_a_tenant() {
+            return;
         }
+        let present =
+            self.source_names.as_ref().and_then(|names| names.get(&record.source)?.clone());
+        record.tenant = match &record.verified_by {
+            VerifiedBy::StoredSource(tag) => [present, self.tenant.clone()]
+                .into_iter()
+                .flatten()
+                .find(|tenant| !tenant.is_empty() && owner_tag(Some(tenant)) == *tag),
+            _ => present,
+        };
     }
 
     /// Whether it means an inbound message that is not in the ledger, and has been through
@@ -83,10 +105,17 @@ impl Selection {
             (Some(wanted), Some(found)) => pattern::matches(wanted, found),
             (wanted, _) => wanted.is_none(),
         };
+        let has_source = match &record.verified_by {
+            VerifiedBy::Nobody => self.includes_source(&record.source),
+            VerifiedBy::FileSource => self.includes_owned(&record.source, None),
+            // With a tag that is no known tenant's, it still does not belong among those with no tenant.
+            VerifiedBy::StoredSource(tag) => {
+                self.includes_owned(&record.source, Some(tag))
+                    && (self.tenant.as_deref() != Some("") || *tag == owner_tag(None))
+            }
+        };
         let matches = !self.needs_stored_message()
-            && self.includes_source(&record.source)
-            && !(record.verified_by == VerifiedBy::FileSource
-                && self.is_limited_to_stored_sources())
+            && has_source
             && self.tenant.as_deref().is_none_or(|it| it == record.tenant.as_deref().unwrap_or(""))
             && self.event_id.as_ref().is_none_or(|id| *id == record.event_id)
             && fits(&self.event_type, &record.event_type)
@@ -114,7 +143,15 @@ impl Ledger {
         let patterns = selection.stored_sources.as_deref();
         let sources = SourceSelection { tenant, patterns, after: None, with_removed: true };
         let names = self.stored_source_tenants(sources).await?;
-        Ok(Selection { source_names: Some(Arc::new(names)), ..selection })
+        // After a restore, a tenant can have events under a name that is now another tenant's.
+        let any = sql!("SELECT 1 FROM switchboard_sources LIMIT 1");
+        let may_reach_a_stored_source =
+            !names.is_empty() || tenant.is_some() && !self.read(any).await?.is_empty();
+        Ok(Selection {
+            source_names: Some(Arc::new(names)),
+            may_reach_a_stored_source,
+            ..selection
+        })
     }
 
     /// Stores inbound messages as already erased, so that a worker drops them as duplicates. Returns
@@ -132,14 +169,25 @@ impl Ledger {
         Ok(total)
     }
 
-    /// Those of the inbound messages that the ledger has erased.
-    pub async fn erased_among(&self, records: &[&Record]) -> Result<HashSet<InboundId>> {
-        let mut erased = HashSet::new();
+    /// Says of each of these inbound messages whether the ledger has erased it.
+    pub async fn erased_among(
+        &self,
+        records: &[&Record],
+    ) -> Result<impl Fn(&Record) -> bool + use<>> {
+        let mut tenants = HashMap::<InboundId, String>::new();
         for batch in records.chunks(BATCH_MESSAGES) {
-            let query = with_event_ids("source, event_id", batch.iter().copied());
-            erased.extend(self.inbound_ids(query.then(sql!("AND m.erased_at IS NOT NULL"))).await?);
+            let query = with_event_ids("source, event_id, tenant", batch.iter().copied());
+            for row in self.read(query.then(sql!("AND m.erased_at IS NOT NULL"))).await? {
+                tenants.insert((row.get("source")?, row.get("event_id")?), row.get("tenant")?);
+            }
         }
-        Ok(erased)
+        Ok(move |record: &Record| match (tenants.get(&record.inbound_id()), &record.verified_by) {
+            // Another tenant's event can have the same id, under a name that a restore gave away.
+            (Some(tenant), VerifiedBy::StoredSource(tag)) => {
+                tenant.is_empty() || *tag == owner_tag(Some(tenant))
+            }
+            (found, _) => found.is_some(),
+        })
     }
 
     /// How many different inbound messages among `records` the ledger does not know.
@@ -158,14 +206,23 @@ impl Ledger {
     }
 
     async fn store_erased(&self, records: &[Record], actor: &str) -> Result<usize> {
+        let names =
+            Vec::from_iter(HashSet::<_>::from_iter(records.iter().map(|record| &record.source)));
+        let sources = self.stored_sources_named(&names).await?.into_iter();
+        let owners = HashMap::<_, _>::from_iter(
+            sources.map(|one| (one.name, owner_tag(one.tenant.as_deref()))),
+        );
         let empty = |record: &Record| NewMessage {
             record: Record {
                 state: State::Cancelled,
                 event_type: record.event_type.clone(),
-                // Its stored source may be one that the ledger has lost, which must not stop the erasure.
-                verified_by: match record.verified_by {
-                    VerifiedBy::FileSource => VerifiedBy::FileSource,
-                    _ => VerifiedBy::Nobody,
+                // A restore may have lost its stored source, or given the name away. That must not stop the
+                // erasure, and what is left of the message then belongs to no tenant.
+                verified_by: match &record.verified_by {
+                    VerifiedBy::StoredSource(tag) if owners.get(&record.source) != Some(tag) => {
+                        VerifiedBy::FileSource
+                    }
+                    other => other.clone(),
                 },
                 ..Record::new(&record.source, record.event_id.clone(), record.received_at)
             },

@@ -42,6 +42,8 @@ pub struct Selection {
     /// [`Ledger::name_sources`](crate::Ledger::name_sources) has found them. A message that is not in the
     /// ledger has no tenant yet, so it is judged by these.
     pub source_names: Option<Arc<BTreeMap<String, Option<String>>>>,
+    /// Whether anything of a stored source can match. It is filled in with `source_names`.
+    pub may_reach_a_stored_source: bool,
     /// This tenant's; the empty string means those with no tenant.
     pub tenant: Option<String>,
     /// In this state.

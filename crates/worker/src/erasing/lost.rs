@@ -44,6 +44,7 @@ impl LostSources {
         let taken = ledger.stored_sources_named(&names).await?;
         let free = names.iter().filter(|name| taken.iter().all(|source| source.name != **name));
         Arc::make_mut(known).extend(free.map(|name| (name.clone(), Some(tenant.clone()))));
+        selection.may_reach_a_stored_source |= !names.is_empty();
         Ok(Self { dir: Some(dir), names })
     }
 

@@ -89,10 +89,8 @@ impl StateDirErasure {
     /// [`Ledger::erase`].
     pub async fn remove_copies(self, ledger: &Ledger, dry_run: bool) -> Result<ErasedFiles> {
         let records = self.found.iter().flat_map(Holder::messages).map(|(record, _)| record);
-        let erased = ledger.erased_among(&Vec::from_iter(records)).await?;
-        let goes = move |(record, matches): &(Record, bool)| {
-            *matches || erased.contains(&record.inbound_id())
-        };
+        let is_erased = ledger.erased_among(&Vec::from_iter(records)).await?;
+        let goes = move |(record, matches): &(Record, bool)| *matches || is_erased(record);
         Ok(blocking(move || {
             let mut done = ErasedFiles::default();
             for Holder { path, place, content } in &self.found {
@@ -163,12 +161,6 @@ pub async fn erase_refused(ledger: &Ledger, selection: &Selection, dry_run: bool
     // A tenant's requests carry its tag, even if a restore has lost their source or given its name away.
     let tenant = selection.tenant.as_deref().filter(|tenant| !tenant.is_empty());
     let owner = tenant.map(|tenant| owner_tag(Some(tenant)));
-    let is_in_reach = |one: &RefusedRequest| {
-        let tenant_now = selection.source_names.as_ref().and_then(|names| names.get(&one.source));
-        !selection.is_limited_to_stored_sources()
-            || owner.is_some() && selection.stored_sources.is_none()
-            || tenant_now.is_some_and(|tenant| one.owner == Some(owner_tag(tenant.as_deref())))
-    };
     let (mut after, mut matching) = (None, Vec::new());
     while selection.may_mean_refused_requests() {
         let next = RefusedSelection {
@@ -182,7 +174,7 @@ pub async fn erase_refused(ledger: &Ledger, selection: &Selection, dry_run: bool
         let Some(last) = page.last() else { break };
         after = Some(last.receipt.clone());
         let matches = |one: &RefusedRequest| {
-            is_in_reach(one)
+            selection.includes_owned(&one.source, one.owner.as_deref())
                 && raw::is_meant_request(selection, one.request.as_bytes(), one.received_at)
                 && selection.confirmation.admits_named(Counted::Unstored, &one.receipt)
         };

@@ -12,7 +12,7 @@ use switchboard_api::recheck;
 use switchboard_api::refused::KeptRequest;
 use switchboard_api::store::{Key, QUEUE};
 use switchboard_ledger::{
-    Author, Ledger, NewMessage, Record, Recovery, RefusedRequest, RefusedSelection,
+    Author, Ledger, NewMessage, Record, Recovery, RefusedRequest, RefusedSelection, VerifiedBy,
 };
 use utoipa::ToSchema;
 
@@ -193,7 +193,7 @@ pub(crate) fn verify(
     request: &RefusedRequest,
     dry_run: bool,
 ) -> Result<Option<(String, Vec<NewMessage>)>> {
-    let RefusedRequest { receipt, source, owner, request, .. } = request;
+    let RefusedRequest { receipt, source, owner, status, request, .. } = request;
     // After a restore, a name can have another owner than it had when it refused the request.
     let owner_now = || Some(RouteFiles::load(dir, source).ok()?.source?.mirrored?.owner);
     if owner.as_ref().is_some_and(|then| owner_now().is_some_and(|now| now != *then)) {
@@ -202,8 +202,13 @@ pub(crate) fn verify(
     let checked = KeptRequest::parse(request)
         .map(|kept| recheck(dir, &plan.config().settings, source, &kept));
     let Some(Ok(document)) = checked else { return Ok(None) };
-    let messages =
+    let mut messages =
         document.as_ref().and_then(|text| messages_in(plan, text.as_bytes())).unwrap_or_default();
+    // A file source refused it, so it has no tenant even if that source has since been stored. After a 500,
+    // the owner may be missing only because the source could not be read.
+    if owner.is_none() && *status != 500 {
+        messages.iter_mut().for_each(|one| one.record.verified_by = VerifiedBy::FileSource);
+    }
     if let Some(text) = document.as_ref().filter(|_| messages.is_empty() && !dry_run) {
         let kept = dir.keep_subscription(source, text);
         kept.map_err(|error| Error::File("cannot store a subscription".into(), error))?;

@@ -318,3 +318,31 @@ fn whoever_has_the_name_after_a_restore_does_not_see_what_the_lost_source_refuse
     };
     assert_eq!(["ivy", "hal"].map(kept_after_erasing), [1, 0]);
 }
+
+#[test]
+fn erasing_the_new_owner_of_a_name_leaves_the_old_owners_events() {
+    let gateway = after_a_restore_that_loses_two_sources();
+    let site = gateway.site();
+    let add = ["source", "add", "cust-new", "--preset", "stripe", "--stored", "--tenant", "other"];
+    site.run(&add, OTHER_SECRET);
+    assert_eq!(gateway.deliver("cust-new", "evt_waiting", OTHER_SECRET), 200);
+    gateway.handled(1);
+    let erase = |tenant| site.json(&["erase", "--tenant", tenant, "--yes"], "").remove(0);
+    let erased = erase("other");
+    assert_eq!((&erased["count"], site.files("rejected").len()), (&json!(1), 3));
+    assert_eq!((&erase("acme")["files"], site.files("rejected").len()), (&json!(3), 0));
+}
+
+#[test]
+fn a_request_that_a_file_source_refused_has_no_tenant_once_the_source_is_stored() {
+    let site = Site::sqlite();
+    site.source("cust-a", "stripe");
+    let gateway = Gateway::start(site);
+    let site = gateway.site();
+    wait_until("refusals are kept", || site.path(".switchboard/refused/cust-a/tally").exists());
+    assert_eq!(gateway.deliver("cust-a", "evt_1", OTHER_SECRET), 400);
+    site.run(&["source", "rotate", "cust-a"], OTHER_SECRET);
+    site.run(&["source", "store", "cust-a", "--tenant", "acme"], "");
+    assert_eq!(site.json(&["source", "recover", "cust-a"], "")[0]["count"], 1);
+    assert_eq!(gateway.admin.get("/v1/messages/evt_1")["tenant"], Value::Null);
+}
