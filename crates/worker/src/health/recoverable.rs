@@ -121,5 +121,11 @@ pub fn recoverable(nodes: &[Node], usage: &BTreeMap<String, (usize, usize)>) -> 
             "the source `{name}` has kept refused requests ({count}) that no worker has the secret to check: run `switchboard source recover {name}` with the receiver's environment before they are 7 days old"
         )
     });
-    verifying.chain(unchecked).collect()
+    let has_no_worker = !nodes.iter().any(Node::is_live);
+    let unwatched = usage.iter().filter(|_| has_no_worker).map(|(name, (count, _))| {
+        format!(
+            "the source `{name}` has kept refused requests ({count}), and no worker is running to check them: `switchboard source refused {name}` says whether they verify now"
+        )
+    });
+    verifying.chain(unchecked).chain(unwatched).collect()
 }
