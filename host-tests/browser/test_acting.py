@@ -234,7 +234,7 @@ def test_erasing_names_the_files_that_go_and_those_that_stay(site: Site, console
     whole.write_text(f'{{"source":"shop","payload":"{subject}"')
     batch.write_text(f'{{"source":"shop","split":"/items","payload":"{subject}"')
     console.open(f"actions/erase?search={subject}")
-    console.says("1 set-aside or captured file will be deleted too")
+    console.says("1 refused or set-aside request will be deleted too")
     console.says("Out of reach: 1 file")
     console.press("Erase 1 message")
     console.says("but copies may remain")

@@ -186,6 +186,15 @@ impl KeptRequest {
     }
 }
 
+/// What the sender chose in the head of a kept request: its query, and its headers' values.
+pub fn senders_part(head: &str) -> String {
+    let (first, headers) = head.split_once("\r\n").unwrap_or((head, ""));
+    let query = first.trim_end_matches(" HTTP/1.1").split_once('?').map(|(_, query)| query);
+    let headers = headers.lines().filter_map(|line| line.split_once(": "));
+    let values = headers.filter(|(name, _)| !is_ours(name)).map(|(_, value)| value);
+    Vec::from_iter(query.into_iter().chain(values)).join("\n")
+}
+
 /// Whether a header of this name is written by [`KeptRequest::to_text`], or frames the body.
 pub(super) fn is_ours(name: &str) -> bool {
     let name = name.to_ascii_lowercase();

@@ -22,7 +22,7 @@ mod kept;
 
 pub(crate) use copies::{add_spellings, salted_hash};
 pub(crate) use keep::{Refusing, offer};
-pub use kept::{BASE64, CHANGED, KeptRequest, MASK, RECEIVED_AT, sounds_secret};
+pub use kept::{BASE64, CHANGED, KeptRequest, MASK, RECEIVED_AT, senders_part, sounds_secret};
 
 use jiff::Timestamp;
 

@@ -1,6 +1,7 @@
 //! Where an event may be, if it is not a message: among refused requests, or waiting on a node.
 
 use serde::Serialize;
+use switchboard_api::refused::senders_part;
 use switchboard_ledger::RefusedSelection;
 use switchboard_worker::StateDirErasure;
 use switchboard_worker::health::{self, NodeState};
@@ -95,12 +96,16 @@ impl Operations {
             switchboard_worker::store_all_kept(&self.ledger, self.config(), &dir.into()).await?;
         }
         let holding = RefusedSelection { text: Some(text), ..Default::default() };
+        let holds_text = |request: &str| {
+            let (head, body) = request.split_once("\r\n\r\n").unwrap_or_default();
+            body.contains(text) || senders_part(head).contains(text)
+        };
         let mut refused = Vec::new();
         // The text must be in what may be shown, or a search would give away what is masked.
         for stored in self.ledger.refused_requests(&holding, MAX_REFUSED).await? {
             let whole = self.refused_request(scope, &stored.source, &stored.receipt).await;
             refused.extend(
-                whole.ok().filter(|whole| whole.request.contains(text)).map(|whole| whole.about),
+                whole.ok().filter(|whole| holds_text(&whole.request)).map(|whole| whole.about),
             );
         }
 

@@ -88,6 +88,10 @@ fn erasing_reaches_refused_requests(site: Site) {
         &Request { body: compressed, ..from_provider("zipped") }.with("Content-Encoding", "gzip"),
     );
     assert_eq!(run(&site, "source refused shop").len(), 3);
+    // None of these is in a body. They are in the path, in a header, or in what the receiver adds.
+    for text in ["shop", "400", "Stripe-Signature", "signature"] {
+        site.run(&["erase", "--search", text, "--yes"], "");
+    }
     site.run(&["erase", "--event", "evt_pub", "--yes"], "");
     site.run(&["erase", "--search", "PRIVATE", "--yes"], "");
     let [left] = &run(&site, "source refused shop")[..] else { panic!("one should be left") };
@@ -429,4 +433,7 @@ fn with_the_worker_down_a_search_finds_a_refused_request_and_erasing_one_is_audi
     let erasures = run(&site, "audit").into_iter().filter(|entry| entry["action"] == "erase");
     assert_eq!(Vec::from_iter(erasures.map(|entry| entry["details"]["files"].clone())), [1]);
     assert_has(site.fail(&["show", "evt_sought"], ""), "1 refused request holds that text");
+    assert!(!site.fail(&["show", "shop"], "").contains("refused request holds"));
+    site.sql("DELETE FROM switchboard_nodes");
+    assert_has(site.run(&["status"], ""), "no worker is running to check them");
 }

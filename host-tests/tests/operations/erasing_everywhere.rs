@@ -99,7 +99,10 @@ fn erase_reaches_every_place_that_keeps_a_payload(site: Site) {
 
     let places = ["deliveries", "inbox", "inbox/log", "queue", "refused/shop", "rejected", "tmp"];
     assert_eq!(holders(&site, "PRIVATE"), places);
-    assert_has(site.fail(&["erase", "--search", "PRIVATE"], ""), "7 messages and 5 files");
+    assert_has(
+        site.fail(&["erase", "--search", "PRIVATE"], ""),
+        "7 messages and 5 refused or set-aside requests",
+    );
     assert_eq!(holders(&site, "PRIVATE"), places, "nothing goes without consent");
     assert_eq!(act(&site, "erase --search PRIVATE --yes"), 7);
     assert_eq!(holders(&site, "PRIV"), [""; 0]);

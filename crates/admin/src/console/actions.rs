@@ -331,7 +331,7 @@ fn remarks(outcome: &Outcome, counting: &Confirmation) -> Markup {
             p.notice.bad { "The tenant's " (counted(outcome.tokens, "token")) " will stop working." }
         }
         @if outcome.files > 0 {
-            p.notice.bad { "The state directory's " (counted(outcome.files, "set-aside or captured file")) " will be deleted too." }
+            p.notice.bad { (counted(outcome.files, "refused or set-aside request")) " will be deleted too." }
         }
         @if staged > 0 {
             p.notice.plain {

@@ -138,7 +138,7 @@ impl Args {
                 (endpoints, "endpoint"),
                 (tokens, "token"),
                 (sources, "stored source"),
-                (files, "file"),
+                (files, "refused or set-aside request"),
             ]
             .into_iter();
             let others = others.filter(|(count, _)| *count > 0);

@@ -27,7 +27,11 @@ pub(super) fn judge(selection: &Selection, bytes: &[u8], written_at: Timestamp) 
     };
     let mut is_of_source = has_field("source", &selection.source);
     if selection.is_limited_to_stored_sources() {
-        is_of_source = selection.includes_source(field("source")?.split('"').nth(1)?);
+        let value = |name| field(name)?.split('"').nth(1);
+        is_of_source = match value("stored_for") {
+            Some(owner) => selection.includes_owned(value("source")?, Some(owner)),
+            None => selection.includes_source(value("source")?),
+        };
     }
     if !is_of_source && field("source").is_some() || !mentions(selection, &text, written_at) {
         return None;
@@ -57,8 +61,12 @@ pub(super) fn judge_capture(
     bytes: &[u8],
     written_at: Timestamp,
 ) -> Option<Verdict> {
-    (selection.includes_source(source) && is_meant_request(selection, bytes, written_at))
-        .then_some(Verdict::Surely)
+    let kept = str::from_utf8(bytes).ok().and_then(refused::KeptRequest::parse);
+    let is_of_source = match kept {
+        Some(kept) => selection.includes_owned(source, kept.owner.as_deref()),
+        None => selection.includes_source(source),
+    };
+    (is_of_source && is_meant_request(selection, bytes, written_at)).then_some(Verdict::Surely)
 }
 
 /// Whether a refused request holds all the values that a selection names, whatever its source is.
@@ -74,9 +82,12 @@ pub(super) fn is_meant_request(selection: &Selection, bytes: &[u8], written_at: 
     };
     let fields = url::form_urlencoded::parse(body.as_bytes());
     let fields: Vec<_> = fields.map(|(name, value)| format!("{name}={value}")).collect();
-    let passes = selection.payload.as_ref().is_none_or(|test| {
-        [head, &body].into_iter().chain(fields.iter().map(|field| &**field)).any(&*test.passes)
-    });
+    let passes = selection
+        .payload
+        .as_ref()
+        .is_none_or(|test| [&body].into_iter().chain(&fields).any(|text| (test.passes)(text)));
+    // A provider's header can hold the event's id, type or subject. What we have added cannot.
+    let head = refused::senders_part(head);
     let whole = format!("{head}\n{body}\n{}", fields.join("\n"));
     // `source recover` may yet make a message of it, so `cus_1` must not take `cus_12` with it.
     let values = [&selection.event_id, &selection.event_type, &selection.subject];
