@@ -20,3 +20,9 @@ ALTER TABLE switchboard_endpoints ADD COLUMN url_is_customers BIGINT NOT NULL DE
 ALTER TABLE switchboard_endpoints ADD COLUMN token_url_is_customers BIGINT NOT NULL DEFAULT 0;
 -- 1 if a worker disabled the endpoint, and no person has since. A customer may enable only such an endpoint.
 ALTER TABLE switchboard_endpoints ADD COLUMN disabled_by_worker BIGINT NOT NULL DEFAULT 0;
+-- When it was first disabled, and when it was last enabled. It may have missed events between those times.
+ALTER TABLE switchboard_endpoints ADD COLUMN first_disabled_at BIGINT;
+ALTER TABLE switchboard_endpoints ADD COLUMN last_enabled_at BIGINT;
+UPDATE switchboard_endpoints SET
+  first_disabled_at = (SELECT min(since) FROM switchboard_pauses WHERE endpoint_id = switchboard_endpoints.id),
+  last_enabled_at = (SELECT max(until) FROM switchboard_pauses WHERE endpoint_id = switchboard_endpoints.id);

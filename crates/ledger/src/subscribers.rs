@@ -116,7 +116,9 @@ impl Tx {
     /// Disables an active endpoint, and says whether it did. A worker gives the `url` that failed, and
     /// the endpoint is then disabled only if it still has that URL.
     pub(crate) async fn disable_endpoint(&mut self, id: i64, url: Option<&str>) -> Result<bool> {
-        let update = "UPDATE switchboard_endpoints SET active = 0, disabled_by_worker = ? WHERE id = ? AND active = 1";
+        let update = "UPDATE switchboard_endpoints SET active = 0, disabled_by_worker = ?,
+              first_disabled_at = coalesce(first_disabled_at, (SELECT ms FROM switchboard_now))
+            WHERE id = ? AND active = 1";
         let update = sql!(update, url.is_some(), id);
         if self.fetch(update.and("url = ?", url).then(sql!("RETURNING id"))).await?.is_empty() {
             return Ok(false);

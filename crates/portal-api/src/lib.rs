@@ -93,6 +93,10 @@ pub struct PortalEndpoint {
     pub failed: usize,
     /// Whether there may be more of those than `failed` says.
     pub has_more_failed: bool,
+    /// Whether it is known to lack events from a time when it was disabled.
+    pub missed_while_disabled: bool,
+    /// Whether an operator has its backlog sent at a limited rate.
+    pub is_catching_up: bool,
     /// Whether it has headers of its own.
     pub has_headers: bool,
     /// Whether it is sent an OAuth2 token.
@@ -101,6 +105,13 @@ pub struct PortalEndpoint {
     pub certificate_expires_at: Option<Timestamp>,
     /// When it was added.
     pub created_at: Timestamp,
+}
+
+impl PortalEndpoint {
+    /// Whether it lacks events that will not be sent unless someone asks.
+    pub fn has_missed_events(&self) -> bool {
+        self.failed > 0 || self.missed_while_disabled
+    }
 }
 
 /// An endpoint with what only its own page shows.

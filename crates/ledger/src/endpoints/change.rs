@@ -371,7 +371,9 @@ impl Tx {
     }
 
     async fn enable_endpoint(&mut self, id: i64) -> Result<()> {
-        self.execute(sql!("UPDATE switchboard_endpoints SET active = 1 WHERE id = ?", id)).await?;
+        let enable = "UPDATE switchboard_endpoints
+            SET active = 1, last_enabled_at = (SELECT ms FROM switchboard_now) WHERE id = ?";
+        self.execute(sql!(enable, id)).await?;
         let version = self.next_endpoints_version().await?;
         self.execute(sql!(
             "UPDATE switchboard_pauses SET until = (SELECT ms FROM switchboard_now), until_version = ?

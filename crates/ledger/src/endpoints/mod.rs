@@ -55,6 +55,9 @@ pub struct Endpoint {
     /// Whether a worker disabled it for failing, and not a person.
     #[serde(skip)]
     pub disabled_by_worker: bool,
+    /// When it was first disabled and when it was last enabled, if both have happened.
+    #[serde(skip)]
+    pub disabled_between: Option<(Timestamp, Timestamp)>,
     /// What it is for.
     pub description: Option<String>,
     /// The most that each worker sends it, such as `10/s`.
@@ -192,7 +195,7 @@ impl Ledger {
         let select = format!(
             "SELECT e.id, e.url, e.tenant, e.active, e.description, e.rate, e.headers, e.public_id, e.uid,
                e.channels, e.format, e.metadata, e.oauth2, e.certificate_expires_at, e.created_at, e.updated_at,
-               e.disabled_by_worker,
+               e.disabled_by_worker, e.first_disabled_at, e.last_enabled_at,
                {LAST_SUCCESS_AT} AS succeeded_at, {FAILING_SINCE} AS failing_since,
                coalesce(h.succeeded_at, h.failing_since) AS tried_at,
                CASE WHEN h.paused_until > ? THEN h.paused_until END AS paused_until,
@@ -251,6 +254,9 @@ impl FromRow for Endpoint {
             updated_at: row.get("updated_at")?,
             active: row.get("active")?,
             disabled_by_worker: row.get("disabled_by_worker")?,
+            disabled_between: row
+                .optional("first_disabled_at")?
+                .zip(row.optional("last_enabled_at")?),
             description: row.optional("description")?,
             rate: row.optional("rate")?,
             has_headers: row.optional::<String>("headers")?.is_some(),

@@ -4,15 +4,18 @@ use std::collections::HashMap;
 
 use crate::database::rows::{FromRow, Row};
 use crate::database::sql::{Value, row, sql};
+use crate::endpoints::Endpoint;
 use crate::error::Result;
 use crate::handle::Ledger;
-use crate::records::{Attempt, Record, TEST_SUBJECT, Target};
+use crate::labels::read_channels;
+use crate::records::{Attempt, OUTBOX, Record, TEST_SUBJECT, Target};
 use crate::seek::{Placed, Position, Seek};
 
 /// An endpoint's failed deliveries are counted up to this many.
 pub const MAX_FAILED_COUNT: usize = 1000;
 /// How many deliveries of each kind are searched for the latest attempt.
 const SEARCHED: usize = 100;
+const SEARCHED_IN_A_GAP: usize = 1000;
 
 /// Which of an endpoint's deliveries to list. Each list has an index of its own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -101,6 +104,34 @@ impl Ledger {
             WHERE a.id = (SELECT max(id + 0) FROM switchboard_attempts WHERE delivery_id IN (?))";
         let row = self.read(sql!(query, Value::list(ids))).await?.0.pop();
         row.map(|row| Ok((row.get("event_id")?, Attempt::from_row(&row)?))).transpose()
+    }
+
+    /// Whether an endpoint still lacks an event of its types from a time when it was disabled. Of a long
+    /// gap, it searches the first and the last thousand of the tenant's events.
+    pub async fn missed_while_disabled(&self, endpoint: &Endpoint) -> Result<bool> {
+        let (Some((from, to)), Some(tenant)) = (endpoint.disabled_between, &endpoint.tenant) else {
+            return Ok(false);
+        };
+        for order in ["ASC", "DESC"] {
+            let query = format!(
+                "SELECT DISTINCT event_type, channels FROM (
+                   SELECT m.id, m.event_type, m.channels, m.erased_at, m.subject, m.state, m.refusal FROM {}
+                   WHERE m.source = '{OUTBOX}' AND m.tenant <> '' AND m.tenant || '/' = ? AND m.received_at BETWEEN ? AND ?
+                   ORDER BY m.received_at {order} LIMIT {SEARCHED_IN_A_GAP}) AS m
+                 WHERE {} AND m.state <> 'cancelled' AND m.refusal IS NULL AND (
+                   SELECT count(*) FROM switchboard_deliveries
+                   WHERE message_id = m.id AND (target || '' = ? OR state || '' = 'cancelled')) = 0",
+                self.dialect().through_index("switchboard_messages m", "switchboard_messages_emitted"),
+                can_be_recovered()
+            );
+            let query = sql!(query, format!("{tenant}/"), from, to, &Target::endpoint(endpoint.id));
+            for row in self.read(query).await? {
+                if endpoint.wants(&row.get::<String>("event_type")?, &read_channels(&row)?) {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 
     /// The table of deliveries as `d`, to be read through the index whose name ends with `index`.

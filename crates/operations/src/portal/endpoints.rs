@@ -72,6 +72,11 @@ impl Operations {
     async fn shown_endpoints(&self, endpoints: Vec<Endpoint>) -> Result<Vec<PortalEndpoint>> {
         let ids = Vec::from_iter(endpoints.iter().map(|endpoint| endpoint.id));
         let failures = self.ledger.count_failed_deliveries(&ids).await?;
+        let mut with_gaps = Vec::new();
+        for endpoint in &endpoints {
+            with_gaps
+                .extend(self.ledger.missed_while_disabled(endpoint).await?.then_some(endpoint.id));
+        }
         let shown = |one: Endpoint| {
             let (state, failed) = (state_of(&one), failures.get(&one.id).copied().unwrap_or(0));
             PortalEndpoint {
@@ -89,6 +94,8 @@ impl Operations {
                 waiting: one.waiting,
                 failed,
                 has_more_failed: failed >= MAX_FAILED_COUNT,
+                missed_while_disabled: with_gaps.contains(&one.id),
+                is_catching_up: one.pause.catch_up_rate.is_some(),
                 has_headers: one.has_headers,
                 has_oauth2: one.has_oauth2,
                 certificate_expires_at: one.certificate_expires_at,

@@ -3,7 +3,9 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 use switchboard_ledger::{Confirmation, DeliveryList, Endpoint, RecoverySpan, Seek};
-use switchboard_portal_api::{PortalDelivery, PortalEndpointState as State, PortalMissed};
+use switchboard_portal_api::{
+    PortalDelivery, PortalDeliveryState, PortalEndpointState as State, PortalMissed,
+};
 use utoipa::ToSchema;
 
 use super::endpoints::state_of;
@@ -41,17 +43,23 @@ impl Operations {
         Ok(self.customers_delivery(&scope, &endpoint, &tested.event_id).await?.1)
     }
 
-    /// Makes a waiting, failed or delivered delivery due now. The count is 0 if it was due already.
+    /// Makes a waiting or failed delivery due now, or with `again` a delivered one. The count is 0 if it was due already.
     pub async fn portal_send(
         &self,
         visitor: &Visitor,
         id: &str,
         event_id: &str,
+        again: bool,
     ) -> Result<Changed> {
         let (scope, endpoint) = self.sendable_endpoint(visitor, id).await?;
-        let (message, ..) = self.customers_delivery(&scope, &endpoint, event_id).await?;
+        let (message, delivery, _) = self.customers_delivery(&scope, &endpoint, event_id).await?;
         if message.is_test() {
             return Err(Error::conflict("a test is not sent again: send a new test"));
+        }
+        if delivery.state == PortalDeliveryState::Delivered && !again {
+            return Err(Error::conflict(
+                "this event has been delivered meanwhile, so it was not sent again",
+            ));
         }
         if endpoint.pause.paused {
             return Err(Error::conflict("this endpoint is paused: resume it first"));

@@ -103,7 +103,7 @@ fn attempts(delivery: &PortalDelivery, endpoint: &PortalEndpoint) -> Markup {
 }
 
 fn buttons(visit: &Visit<'_>, delivery: &PortalDelivery, endpoint: &PortalEndpoint) -> Markup {
-    let has_missed = endpoint.failed > 0 || endpoint.failing_since.is_some();
+    let has_missed = endpoint.has_missed_events() || endpoint.failing_since.is_some();
     let can_be_sent =
         is_running(endpoint) && !delivery.is_erased && delivery.state != State::Cancelled;
     html! {
@@ -118,6 +118,7 @@ fn buttons(visit: &Visit<'_>, delivery: &PortalDelivery, endpoint: &PortalEndpoi
         } @else if can_be_sent {
             form.foot.row method="post" action=(link("send", &[("id", visit.id()), ("event", &delivery.event_id)])) {
                 (once_field())
+                @if delivery.state == State::Delivered { input type="hidden" name="again" value="true"; }
                 button.button.primary[delivery.state != State::Delivered] {
                     @if delivery.state == State::Delivered { "Send again" } @else { "Send now" }
                 }
@@ -163,7 +164,9 @@ pub(super) async fn download(visit: &Visit<'_>) -> Result<Answer> {
 
 pub(super) async fn send(visit: &Visit<'_>) -> Result<Answer> {
     let event_id = event_id(visit)?;
-    visit.act::<Changed>("send", json!({ "event_id": event_id })).await?;
+    visit
+        .act::<Changed>("send", json!({ "event_id": event_id, "again": visit.form.has("again") }))
+        .await?;
     go_to("delivery", &[("id", visit.id()), ("event", event_id)], "sent")
 }
 

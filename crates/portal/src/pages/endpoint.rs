@@ -87,7 +87,7 @@ fn settings(visit: &Visit<'_>, detail: &PortalEndpointDetail) -> Markup {
             } }
             @if visit.may_change() && endpoint.state != State::OnHold {
                 .foot.row {
-                    @if is_running(endpoint) { (action(&visit.link("pause"), "Pause", false, &[])) }
+                    @if is_running(endpoint) && !endpoint.is_catching_up { (action(&visit.link("pause"), "Pause", false, &[])) }
                     a.button.risky href=(visit.link("remove")) { "Remove" }
                 }
             }

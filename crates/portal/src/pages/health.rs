@@ -18,10 +18,7 @@ pub(super) fn card(visit: &Visit<'_>, detail: &PortalEndpointDetail) -> Markup {
     let shows_attempt = |attempt: &&PortalAttempt| match endpoint.state {
         State::Failing | State::Disabled => true,
         State::Paused | State::OnHold => false,
-        // An attempt at an earlier URL says nothing about this one.
-        State::Untried | State::Working => {
-            attempt.failure.is_some() && attempt.url.as_ref() == Some(&endpoint.url)
-        }
+        State::Untried | State::Working => has_failed_here(attempt, endpoint),
     };
     html! {
         section.card aria-labelledby="health" {
@@ -45,6 +42,8 @@ fn verdict(
     latest: Option<&PortalAttempt>,
 ) -> (Tone, &'static str, Markup) {
     let backlog = html! {
+        @if endpoint.missed_while_disabled { " It has not been sent the events from when it was disabled." }
+        @if endpoint.is_catching_up { " We are sending it its backlog at a limited rate." }
         @if endpoint.waiting > 0 { " Deliveries that wait: " (number(endpoint.waiting)) "." }
         @if endpoint.failed > 0 { " Deliveries that we have given up on: " (failed_count(endpoint)) "." }
     };
@@ -79,12 +78,26 @@ fn verdict(
             "Waiting for the first delivery since the change",
             html! { "This endpoint was failing before. Send a test to check it, and then send what it missed." },
         ),
+        (State::Untried | State::Working, _)
+            if latest.is_some_and(|one| has_failed_here(one, endpoint)) =>
+        {
+            (
+                Tone::Warn,
+                "The latest attempt failed",
+                html! { "Put the cause right, and check it with a test." },
+            )
+        }
+        (State::Untried, None) if endpoint.has_missed_events() => (
+            Tone::Warn,
+            "This endpoint has missed events",
+            html! { "You can send a test first, to check your server." },
+        ),
         (State::Untried, None) => (
             Tone::Plain,
             "Waiting for the first delivery",
             html! { "You can send a test to check your server now." },
         ),
-        (State::Working, _) if endpoint.failed > 0 => (
+        (State::Working, _) if endpoint.has_missed_events() => (
             Tone::Warn,
             "This endpoint works, but has missed events",
             html! { "Its latest delivery succeeded." },
@@ -94,6 +107,11 @@ fn verdict(
         }
     };
     (tone, title, html! { (text) (backlog) })
+}
+
+/// An attempt at an earlier URL says nothing about the present one.
+fn has_failed_here(attempt: &PortalAttempt, endpoint: &PortalEndpoint) -> bool {
+    attempt.failure.is_some() && attempt.url.as_ref() == Some(&endpoint.url)
 }
 
 fn latest(visit: &Visit<'_>, attempt: &PortalAttempt) -> Markup {
@@ -111,7 +129,7 @@ fn latest(visit: &Visit<'_>, attempt: &PortalAttempt) -> Markup {
 }
 
 fn buttons(visit: &Visit<'_>, endpoint: &PortalEndpoint) -> Markup {
-    let has_missed = endpoint.failed > 0 || endpoint.failing_since.is_some();
+    let has_missed = endpoint.has_missed_events() || endpoint.failing_since.is_some();
     let paused_at = endpoint.paused_at.map(|at| at.to_string()).unwrap_or_default();
     html! {
         @match endpoint.state {

@@ -57,7 +57,7 @@ pub(super) async fn page(visit: &Visit<'_>) -> Result<Content> {
                 h1 { "Send what it missed" }
                 p.muted {
                     "We send the events whose delivery has failed or waits for a retry, and the events of its types that it was "
-                    "never sent. Nothing that your server has already taken at this endpoint is sent again."
+                    "never sent. An event whose latest attempt succeeded is not sent again."
                 }
                 div { (switch("How far back", choices)) }
             }

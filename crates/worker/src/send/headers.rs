@@ -22,8 +22,10 @@ pub fn check_header(name: &str, value: &str) -> Result<(), String> {
     };
     if OURS.contains(&name.as_str()) || FRAMING_HEADERS.contains(&name.as_str()) {
         Err(format!("the header {name} is set by Switchboard, and cannot be replaced"))
-    } else if value.contains(char::is_control) || HeaderValue::from_str(value).is_err() {
+    } else if value.contains(char::is_control) {
         Err(format!("the header {name} cannot hold a line break or another control character"))
+    } else if HeaderValue::from_str(value).is_err() {
+        Err(format!("the header {name} can hold only ASCII characters"))
     } else if value.len() > MAX_VALUE_BYTES {
         Err(format!("the header {name} is longer than {MAX_VALUE_BYTES} bytes"))
     } else {

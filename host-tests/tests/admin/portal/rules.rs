@@ -12,6 +12,7 @@ on_both_databases!(
     a_stale_form_changes_nothing_and_a_double_click_adds_one,
     waiting_failed_and_delivered_events_are_listed_and_sent,
     a_repeat_with_the_same_key_does_nothing_more,
+    an_endpoint_that_lacks_events_from_its_disabling_is_not_shown_as_well,
 );
 
 fn shown(customer: &Client, endpoint: &Endpoint) -> Value {
@@ -175,7 +176,7 @@ fn waiting_failed_and_delivered_events_are_listed_and_sent(site: Site) {
         customer.post(status, &format!("{}/{action}", endpoint.theirs), body)
     };
     let send = |event_id: &str| {
-        act(200, "send", json!({ "event_id": event_id }));
+        act(200, "send", json!({ "event_id": event_id, "again": true }));
         shop.running.work_once();
     };
     let listed = |list: &str| {
@@ -218,6 +219,7 @@ fn waiting_failed_and_delivered_events_are_listed_and_sent(site: Site) {
     shop.running.work_once();
     assert!(listed("waiting").is_empty() && listed("failed").is_empty());
     let before = sink.count();
+    act(409, "send", json!({ "event_id": later }));
     send(&later);
     let [again] = &sink.received()[before..] else { panic!("one more is sent") };
     let payload =
@@ -245,10 +247,27 @@ fn a_repeat_with_the_same_key_does_nothing_more(site: Site) {
     };
     twice("rotate", json!({ "version": shown(&customer, &endpoint)["version"] }));
     twice("test", json!({}));
-    twice("send", json!({ "event_id": shop.emit("acme") }));
+    twice("send", json!({ "event_id": shop.emit("acme"), "again": true }));
     assert_eq!(shop.running.sink.count(), 3);
     twice("resume", json!({ "paused_at": twice("pause", json!({}))["paused_at"] }));
     twice("enable", json!({}));
     let now = "2020-01-01T00:00:00Z";
     twice("recover", json!({ "since": now, "until": now, "at_most": 0 }));
+}
+
+fn an_endpoint_that_lacks_events_from_its_disabling_is_not_shown_as_well(site: Site) {
+    let shop = Shop::start(site, "");
+    let (tab, customer) = (shop.tab("acme"), shop.session("acme"));
+    let endpoint = shop.endpoint("acme", &shop.running.sink.url("/"));
+    let has_missed_after = |events_meanwhile| {
+        shop.app.post(200, &format!("{}/disable", endpoint.ours), json!({}));
+        (0..events_meanwhile).for_each(|_| drop(shop.emit("acme")));
+        shop.app.post(200, &format!("{}/enable", endpoint.ours), json!({}));
+        shop.emit("acme");
+        tab.get("").body.contains("Missed events")
+    };
+    assert_eq!([0, 2].map(has_missed_after), [false, true]);
+    let sent =
+        customer.post(200, &format!("{}/recover", endpoint.theirs), counted(&customer, &endpoint));
+    assert_eq!((&sent["count"], has_missed_after(0)), (&json!(2), false));
 }

@@ -35,12 +35,22 @@ struct Which {
     list: Option<PortalList>,
 }
 
-/// One event.
-#[derive(Deserialize, IntoParams, ToSchema)]
+/// A delivery to send now.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct PortalSending {
+    /// Its event's id.
+    event_id: String,
+    /// Must be true to send an event that has been delivered. Otherwise that is a 409.
+    #[serde(default)]
+    again: bool,
+}
+
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 struct PortalEvent {
-    /// Its id.
+    /// The event's id.
     event_id: String,
 }
 
@@ -106,15 +116,15 @@ async fn portal_payload(request: Visiting<PortalEvent>, Id(id): Id) -> Result<im
 /// Send a waiting, failed or delivered delivery now
 #[utoipa::path(
     post, path = "/endpoints/{id}/send", tag = "portal", params(("id" = String, Path)),
-    request_body = PortalEvent, responses((status = OK, body = Changed))
+    request_body = PortalSending, responses((status = OK, body = Changed))
 )]
 async fn portal_send(
     request: Visiting,
     Id(id): Id,
-    Post { body, key }: Post<PortalEvent>,
+    Post { body, key }: Post<PortalSending>,
 ) -> Result<Json<Changed>> {
     let send = |operations: Operations, visitor| async move {
-        operations.portal_send(&visitor, &id, &body.event_id).await
+        operations.portal_send(&visitor, &id, &body.event_id, body.again).await
     };
     request.change(Load::Portal, key, send).await
 }
