@@ -69,17 +69,29 @@ fn the_commands_in_the_manual_work() {
     assert!(pages().iter().map(|page| run_page(page)).sum::<usize>() > 15);
 }
 
+/// The anchors that GitHub makes of a page's headings.
+fn anchors(page: &Path) -> Vec<String> {
+    let text = std::fs::read_to_string(page).unwrap();
+    let lines =
+        text.split("\n```").step_by(2).flat_map(str::lines).filter(|line| line.starts_with('#'));
+    let anchor = |line: &str| {
+        let words = line.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.chars().filter(|letter| letter.is_alphanumeric() || "-_".contains(*letter)).collect()
+    };
+    lines.map(anchor).collect()
+}
+
 #[test]
-fn every_link_leads_to_a_file_and_every_preset_is_listed() {
+fn every_link_leads_to_a_file_and_a_heading_and_every_preset_is_listed() {
     for page in pages() {
         let text = std::fs::read_to_string(&page).unwrap();
-        for link in text
-            .split("](")
-            .skip(1)
-            .filter_map(|rest| rest.split([')', '#']).next())
-            .filter(|link| !link.contains("://"))
-        {
-            assert!(page.with_file_name(link).exists(), "{}: {link}", page.display());
+        let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_anchor =
+                || anchor.is_empty() || anchors(&target).iter().any(|one| one == anchor);
+            assert!(target.exists() && has_anchor(), "{}: {link}", page.display());
         }
     }
     let sources = std::fs::read_to_string(repository().join("docs/sources.md")).unwrap();
