@@ -60,13 +60,16 @@ impl Tx {
                 known.insert((row.get("source")?, row.get("event_id")?));
             }
         }
-        let is_new = |(_, record): &(usize, &Record)| {
+        // The owner is checked first. Another tenant's event under the same name can have the same id.
+        let placed = records.iter().copied().enumerate().map(|one| place(one, &tenants));
+        let mut placed = placed.collect::<Result<Vec<_>>>()?;
+        if !known.is_empty() || !tenants.is_empty() {
             // One batch can have both copies too.
-            record.kind() == Kind::Emitted
-                || known.is_empty() && tenants.is_empty()
-                || known.insert(record.inbound_id())
-        };
-        records.iter().copied().enumerate().filter(is_new).map(|one| place(one, &tenants)).collect()
+            placed.retain(|one| {
+                one.record.kind() == Kind::Emitted || known.insert(one.record.inbound_id())
+            });
+        }
+        Ok(placed)
     }
 }
 

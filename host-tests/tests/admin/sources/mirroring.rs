@@ -1,5 +1,6 @@
 //! How stored sources reach each node's state directory.
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::Signal;
@@ -327,6 +328,11 @@ fn erasing_the_new_owner_of_a_name_leaves_the_old_owners_events() {
     site.run(&add, OTHER_SECRET);
     assert_eq!(gateway.deliver("cust-new", "evt_waiting", OTHER_SECRET), 200);
     gateway.handled(1);
+    // The old owner's event has the same id. It is no duplicate, so it is set aside again.
+    let is_event = |file: &PathBuf| file.extension().is_some_and(|kind| kind != "source");
+    let event = site.files("rejected").into_iter().find(is_event).unwrap();
+    std::fs::rename(event, site.path(".switchboard/inbox/waiting.json")).unwrap();
+    wait_until("it is set aside again", || site.files("rejected").len() == 3);
     let erase = |tenant| site.json(&["erase", "--tenant", tenant, "--yes"], "").remove(0);
     let erased = erase("other");
     assert_eq!((&erased["count"], site.files("rejected").len()), (&json!(1), 3));
