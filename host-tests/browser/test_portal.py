@@ -142,6 +142,7 @@ def test_an_endpoint_is_added_secured_paused_rotated_and_removed(
         page.get_by_label(label, exact=True).fill(value)
     portal.press("Save")
     expect(page.get_by_label("Token URL")).to_be_focused()
+    page.get_by_label("Client secret").fill("b")
     page.get_by_label("Token URL").fill(shop.application.url)
     portal.press("Save")
 
@@ -191,7 +192,7 @@ def test_two_tabs_keep_their_own_tenants_and_a_link_works_once(
 def test_it_works_in_a_frame_on_another_site(
     shop: Shop, new_console: NewConsole, has_cookies: bool
 ) -> None:
-    tenant, page = next(shop.free_tenants), new_console("").page
+    (tenant, _), page = shop.failing_endpoint(), new_console("").page
     devtools = page.context.new_cdp_session(page)
     devtools.send("Network.enable")
     restrictions = {
@@ -213,6 +214,12 @@ def test_it_works_in_a_frame_on_another_site(
     page.goto(shop.origin)
     page.set_content(f'<iframe src="{shop.link(tenant)}" width="900" height="700"></iframe>')
     frame = page.frame_locator("iframe")
+    for name in ["See why", "The latest attempt"]:
+        frame.get_by_role("link", name=name).click()
+    with page.expect_download() as download:
+        frame.get_by_role("link", name="Download").click()
+    assert json.loads(download.value.path().read_text())["data"] == {MARKUP: MARKUP}
+    frame.get_by_role("link", name="Example Shop").click()
     frame.get_by_role("link", name="Add an endpoint").click()
     frame.get_by_label("URL", exact=True).fill("https://hooks.example.com/")
     frame.get_by_role("button", name="Add the endpoint").click()

@@ -35,7 +35,10 @@ impl Trouble {
     }
 
     pub(crate) fn signed_out() -> Self {
-        Self::new(StatusCode::UNAUTHORIZED, "A session lasts an hour, and needs cookies")
+        Self::new(
+            StatusCode::UNAUTHORIZED,
+            "A session lasts an hour at most. If yours has only just begun, check that your browser allows cookies",
+        )
     }
 
     pub(crate) fn no_such_page() -> Self {

@@ -78,7 +78,7 @@ impl Operations {
         request: Option<&RequestKey>,
     ) -> Result<PortalEndpoint> {
         let scope = visitor.scope(Permission::Change)?;
-        self.refuse_localhost(&scope, &url).await?;
+        self.refuse_localhost(&scope, "url", &url).await?;
         let format = visitor.0.format;
         let new = NewEndpoint { url, events, description, format, ..NewEndpoint::default() };
         self.shown_endpoint(self.add_endpoint(&scope, &new, request).await?.endpoint).await
@@ -96,7 +96,10 @@ impl Operations {
         // A form sends the URL back even if the application chose it, and the customer could not.
         let url = change.url.filter(|url| url.trim() != old.url);
         if let Some(url) = &url {
-            self.refuse_localhost(&scope, url).await?;
+            self.refuse_localhost(&scope, "url", url).await?;
+        }
+        if let Some(Some(oauth2)) = &change.oauth2 {
+            self.refuse_localhost(&scope, "oauth2.token_url", &oauth2.token_url).await?;
         }
         let removes = change.remove_credentials;
         let change = EndpointChange {
@@ -209,7 +212,7 @@ impl Operations {
 
     /// `localhost` is a common mistake, so it is refused at once. No other name is looked up here, because
     /// the answer would tell a customer which names exist on our network.
-    async fn refuse_localhost(&self, scope: &Scope, url: &str) -> Result<()> {
+    async fn refuse_localhost(&self, scope: &Scope, field: &str, url: &str) -> Result<()> {
         let Some(url) = parse_url(url).ok().filter(|url| url.host_str() == Some("localhost"))
         else {
             return Ok(());
@@ -217,7 +220,7 @@ impl Operations {
         let (guard, owner) =
             (&self.config().outbox.allowed_hosts, scope.url_owner(scope.tenant_name()));
         match guard.check_for(&owner, &url, &SystemResolver::default()).await {
-            Err(GuardError::NotForCustomers(_)) => Err(not_public("url")),
+            Err(GuardError::NotForCustomers(_)) => Err(not_public(field)),
             _ => Ok(()),
         }
     }

@@ -102,7 +102,7 @@ fn explain(error: &str, status: Option<u16>) -> PortalFailure {
         let status = cause.strip_prefix("answered ").and_then(|rest| rest.get(..3)?.parse().ok());
         return PortalFailure {
             problem: format!(
-                "We could not get an OAuth2 token. {}",
+                "We could not get an OAuth2 token from your token URL. {}",
                 explain(cause, status).problem
             ),
             advice: "Check the token URL, the client id and the client secret.".into(),

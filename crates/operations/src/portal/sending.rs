@@ -19,6 +19,8 @@ use crate::scope::{Permission, Scope};
 #[derive(Debug, Clone, Copy, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PortalRecovery {
+    /// The endpoint's `version` at the count. If it has changed since, this is a 409.
+    pub version: i64,
     /// The count's `oldest`.
     pub since: Timestamp,
     /// The count's `until`.
@@ -99,6 +101,9 @@ impl Operations {
         recovery: PortalRecovery,
     ) -> Result<Changed> {
         let (scope, endpoint) = self.sendable_endpoint(visitor, id).await?;
+        if endpoint.updated_at.as_millisecond() != recovery.version {
+            return Err(Error::stale());
+        }
         let (span, counting) = (span(recovery.since, recovery.until), Confirmation::counting());
         let ledger = self.ledger_for_endpoint(&scope, &endpoint, Some(&recovery.since.to_string()));
         let lacking = ledger.recover(&endpoint, span, &counting, Run::new(true).by(&scope)).await?;

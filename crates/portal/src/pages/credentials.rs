@@ -1,6 +1,7 @@
 //! What an endpoint's server may want besides the signature: headers, OAuth2 and a client certificate.
 //!
-//! The stored values are never shown again. A form that has a mistake comes back with what was just typed.
+//! The stored values are never shown again. A form that has a mistake comes back with what was typed,
+//! apart from a private key or a client secret.
 
 use maud::{Markup, html};
 use serde_json::{Map, Value, json};
@@ -23,7 +24,11 @@ fn field<'a>(
     Field {
         name,
         label,
-        value: visit.form.get(name),
+        value: if matches!(name, "mtls.key" | "oauth2.client_secret") {
+            ""
+        } else {
+            visit.form.get(name)
+        },
         error: trouble.map(Trouble::as_mistake),
         ..Field::default()
     }

@@ -128,13 +128,14 @@ fn buttons(visit: &Visit<'_>, delivery: &PortalDelivery, endpoint: &PortalEndpoi
 }
 
 fn payload(visit: &Visit<'_>, detail: &PortalDeliveryDetail) -> Markup {
+    // The link has no `download` attribute: with one, Chromium leaves out a frame's partitioned cookie.
     let download = link("payload", &[("id", visit.id()), ("event", &detail.delivery.event_id)]);
     html! {
         section.card aria-labelledby="payload-title" {
             .head {
                 h2 #payload-title { "Payload" }
                 @if detail.payload.is_some() {
-                    .row { span.muted.small { (bytes(detail.payload_bytes)) } a.button.small href=(download) download { "Download" } }
+                    .row { span.muted.small { (bytes(detail.payload_bytes)) } a.button.small href=(download) { "Download" } }
                 }
             }
             @if let Some(text) = &detail.payload {

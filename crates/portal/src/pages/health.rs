@@ -48,11 +48,15 @@ fn verdict(
         @if endpoint.failed > 0 { " Deliveries that we have given up on: " (failed_count(endpoint)) "." }
     };
     let (tone, title, text) = match (endpoint.state, endpoint.failing_since) {
-        (State::Failing, _) if latest.is_some_and(|attempt| attempt.failure.is_none()) => (
-            Tone::Warn,
-            "The latest test succeeded",
-            html! { "The deliveries before it failed. Send what the endpoint missed, or wait for the next retry." },
-        ),
+        (State::Failing | State::Untried, Some(since))
+            if latest.is_some_and(|one| one.failure.is_none() && one.started_at >= since) =>
+        {
+            (
+                Tone::Warn,
+                "The latest test succeeded",
+                html! { "The deliveries before it failed. Send what the endpoint missed, or wait for the next retry." },
+            )
+        }
         (State::Failing, since) => (
             Tone::Bad,
             "Deliveries to this endpoint are failing",

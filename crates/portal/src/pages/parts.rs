@@ -42,16 +42,17 @@ pub(super) fn notice(visit: &Visit<'_>) -> Markup {
 
 pub(super) fn endpoint_badge(endpoint: &PortalEndpoint) -> Markup {
     match endpoint.state {
+        PortalEndpointState::Untried | PortalEndpointState::Working
+            if endpoint.has_missed_events() =>
+        {
+            badge(Tone::Warn, "Missed events")
+        }
         PortalEndpointState::Untried if endpoint.failing_since.is_some() => {
             badge(Tone::Warn, "Not tried again yet")
         }
-        PortalEndpointState::Untried if endpoint.has_missed_events() => {
-            badge(Tone::Warn, "Missed events")
-        }
+
         PortalEndpointState::Untried => badge(Tone::Plain, "Not tried yet"),
-        PortalEndpointState::Working if endpoint.has_missed_events() => {
-            badge(Tone::Warn, "Missed events")
-        }
+
         PortalEndpointState::Working => badge(Tone::Good, "Working"),
         PortalEndpointState::Failing => badge(Tone::Bad, "Failing"),
         PortalEndpointState::Paused => badge(Tone::Warn, "Paused"),

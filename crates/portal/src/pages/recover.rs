@@ -86,6 +86,7 @@ fn offer(visit: &Visit<'_>, endpoint: &PortalEndpoint, missed: &PortalMissed) ->
         .row {
             @if let Some(oldest) = missed.oldest.filter(|_| is_running(endpoint)) {
                 (once_field())
+                input type="hidden" name="version" value=(endpoint.version);
                 input type="hidden" name="since" value=(oldest);
                 input type="hidden" name="until" value=(missed.until);
                 input type="hidden" name="at_most" value=(missed.count);
@@ -98,8 +99,7 @@ fn offer(visit: &Visit<'_>, endpoint: &PortalEndpoint, missed: &PortalMissed) ->
 
 pub(super) async fn run(visit: &Visit<'_>) -> Result<Answer> {
     let (since, until): (Timestamp, Timestamp) = (visit.hidden("since")?, visit.hidden("until")?);
-    let recovery =
-        json!({ "since": since, "until": until, "at_most": visit.hidden::<u32>("at_most")? });
+    let recovery = json!({ "version": visit.hidden::<i64>("version")?, "since": since, "until": until, "at_most": visit.hidden::<u32>("at_most")? });
     match visit.act("recover", recovery).await {
         Ok(Changed { count }) => {
             go_to("endpoint", &[("id", visit.id())], &format!("recovered-{count}"))

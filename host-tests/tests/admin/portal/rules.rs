@@ -27,7 +27,7 @@ fn change(customer: &Client, endpoint: &Endpoint, status: u16, mut change: Value
 /// Counts what an endpoint has missed, and returns the request that sends just that.
 fn counted(customer: &Client, endpoint: &Endpoint) -> Value {
     let missed = customer.get(&format!("{}/missed?since=2020-01-01T00:00:00Z", endpoint.theirs));
-    json!({ "since": missed["oldest"], "until": missed["until"], "at_most": missed["count"] })
+    json!({ "version": shown(customer, endpoint)["version"], "since": missed["oldest"], "until": missed["until"], "at_most": missed["count"] })
 }
 
 fn a_customer_cannot_undo_a_pause_a_disabling_or_a_cancel(site: Site) {
@@ -197,7 +197,8 @@ fn waiting_failed_and_delivered_events_are_listed_and_sent(site: Site) {
     };
 
     let [failed, waiting] = [shop.emit("acme"), shop.emit("acme")];
-    let too_few = counted(&customer, &endpoint);
+    let mut too_few = counted(&customer, &endpoint);
+    too_few["at_most"] = 1.into();
     send(&failed);
     assert_eq!(listed("all"), [&*waiting, &*failed]);
     assert_eq!([listed("waiting"), listed("failed")], [[&*waiting], [&*failed]]);
@@ -209,13 +210,10 @@ fn waiting_failed_and_delivered_events_are_listed_and_sent(site: Site) {
 
     // An event that comes after the count is not sent with it.
     let (confirmed, later) = (counted(&customer, &endpoint), shop.emit("acme"));
-    act(
-        409,
-        "recover",
-        json!({ "since": too_few["since"], "until": too_few["until"], "at_most": 1 }),
-    );
-    assert_eq!(act(200, "recover", confirmed)["count"], 2);
+    act(409, "recover", too_few);
+    assert_eq!(act(200, "recover", confirmed.clone())["count"], 2);
     change(&customer, &endpoint, 200, json!({ "url": sink.url("/new") }));
+    assert_eq!(act(409, "recover", confirmed)["field"], "version");
     shop.running.work_once();
     assert!(listed("waiting").is_empty() && listed("failed").is_empty());
     let before = sink.count();
@@ -252,7 +250,10 @@ fn a_repeat_with_the_same_key_does_nothing_more(site: Site) {
     twice("resume", json!({ "paused_at": twice("pause", json!({}))["paused_at"] }));
     twice("enable", json!({}));
     let now = "2020-01-01T00:00:00Z";
-    twice("recover", json!({ "since": now, "until": now, "at_most": 0 }));
+    twice(
+        "recover",
+        json!({ "version": shown(&customer, &endpoint)["version"], "since": now, "until": now, "at_most": 0 }),
+    );
 }
 
 fn an_endpoint_that_lacks_events_from_its_disabling_is_not_shown_as_well(site: Site) {

@@ -56,7 +56,9 @@ fn send(
         }
         ("PATCH", _) | ("POST", "rotate") => (String::new(), json!({ "version": version })),
         ("POST", "send") => (String::new(), json!({ "event_id": event_id, "again": true })),
-        ("POST", "recover") => (String::new(), json!({ "since": now, "until": now, "at_most": 0 })),
+        ("POST", "recover") => {
+            (String::new(), json!({ "version": version, "since": now, "until": now, "at_most": 0 }))
+        }
         ("POST", "resume") => (String::new(), json!({ "paused_at": now })),
         _ => (String::new(), Value::Null),
     };
