@@ -243,3 +243,23 @@ fn a_second_worker_on_the_directory_alerts_when_the_reporting_one_freezes() {
     wait_until("the pager is told again", || !told("incident.closed").is_empty());
     assert_eq!([told("incident.opened"), told("incident.closed")], [["node_silent"]; 2]);
 }
+
+#[test]
+#[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
+fn a_strangers_requests_raise_no_alarm_on_a_node_whose_secret_works_on_another() {
+    let [a, b] = machines(["a", "b"], "");
+    let ([server_a, server_b], _workers) = ([a.serve(&[]), b.serve(&[])], [work(&a), work(&b)]);
+    assert_eq!(server_a.send(&Site::stripe("evt_real", "cus_1")).status, 200);
+    let reports = |field: &str| {
+        let sources = run(&a, "nodes")
+            .into_iter()
+            .flat_map(|node| node["sources"].as_array().unwrap().clone());
+        Vec::from_iter(sources.map(|source| source[field].clone()).filter(|value| !value.is_null()))
+    };
+    wait_until("the delivery is reported", || !reports("accepted_at").is_empty());
+    (0..3).for_each(|number| drop(server_b.send(&from_provider(&format!("evt_{number}")))));
+    wait_until("the refusals are reported", || {
+        reports("refusing").iter().any(|run| run["count"] == 3)
+    });
+    assert_has(a.run(&["status"], ""), "refused 3 deliveries");
+}

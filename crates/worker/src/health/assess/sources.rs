@@ -116,8 +116,8 @@ fn lost(node: &Node, found: &mut Findings) {
     }
 }
 
-/// A run of refusals that nothing has ended, and the name of its node.
-type Run<'a> = (&'a str, &'a Refusing);
+/// A node's name, a run of refusals there that nothing has ended, and that node's copy of the source.
+type Run<'a> = (&'a str, &'a Refusing, &'a SourceReport);
 
 fn runs<'a>(facts: &'a Facts, name: &str) -> Vec<Run<'a>> {
     let run_on = |node: &'a Node| {
@@ -128,27 +128,40 @@ fn runs<'a>(facts: &'a Facts, name: &str) -> Vec<Run<'a>> {
         let goes_on = Some(run.last_at)
             > source.cleared_at(may_refuse_again, &facts.marks, &facts.nodes)
             && !has_passed(DAY, run.last_at, facts.now);
-        goes_on.then_some((node.report.name.as_str(), run))
+        goes_on.then_some((node.report.name.as_str(), run, source))
     };
     facts.nodes.iter().filter_map(run_on).collect()
 }
 
-fn is_serious((_, run): &Run<'_>) -> bool {
-    run.count >= REFUSALS && (!run.secret_has_worked || has_passed(DOUBT, run.since, run.last_at))
+/// Whether the runs are more likely to be the provider's deliveries than a stranger's requests.
+fn are_serious(facts: &Facts, name: &str, runs: &[Run<'_>]) -> bool {
+    let copies = || facts.nodes.iter().filter_map(|node| node.report.source(name));
+    runs.iter().any(|(_, run, own)| {
+        // A new node, or a standby, has had no delivery of its own to prove its secrets.
+        let works_elsewhere = |other: &SourceReport| {
+            let has_worked = |at| at >= other.changed_at && run.since < at + DAY;
+            !own.fingerprints.is_empty()
+                && (&other.fingerprints, &other.preset, &other.url)
+                    == (&own.fingerprints, &own.preset, &own.url)
+                && other.accepted_at.is_some_and(has_worked)
+        };
+        let has_worked = run.secret_has_worked || copies().any(works_elsewhere);
+        run.count >= REFUSALS && (!has_worked || has_passed(DOUBT, run.since, run.last_at))
+    })
 }
 
 /// `None` if there are no runs.
 fn describe(name: &str, tenant: Option<&String>, runs: &[Run<'_>]) -> Option<String> {
-    let (_, latest) = runs.iter().max_by_key(|(_, run)| run.last_at)?;
+    let (_, latest, _) = runs.iter().max_by_key(|(_, run, _)| run.last_at)?;
     let count =
-        counted(runs.iter().map(|(_, run)| run.count).sum(), "delivery", "deliveries in a row");
-    let nodes = named_nodes(runs.iter().map(|(node, _)| *node));
+        counted(runs.iter().map(|(_, run, _)| run.count).sum(), "delivery", "deliveries in a row");
+    let nodes = named_nodes(runs.iter().map(|(node, ..)| *node));
     Some(format!("{} has refused {count} on {nodes} ({})", the_source(name, tenant), latest.reason))
 }
 
 fn refusing(facts: &Facts, name: &str, tenant: Option<&String>, found: &mut Findings) {
     let runs = runs(facts, name);
-    let Some(summary) = describe(name, tenant, &runs).filter(|_| runs.iter().any(is_serious))
+    let Some(summary) = describe(name, tenant, &runs).filter(|_| are_serious(facts, name, &runs))
     else {
         return;
     };
@@ -175,7 +188,7 @@ pub fn early_refusals(
         let runs = runs(facts, name);
         if let Some(summary) = describe(name, None, &runs) {
             let see = format!("{summary}: see `switchboard source refused {name}`");
-            return Some(see).filter(|_| !runs.iter().any(is_serious));
+            return Some(see).filter(|_| !are_serious(facts, name, &runs));
         }
         // Another sentence names the requests that would verify now, or that no worker can check.
         let mut copies = facts.nodes.iter().filter_map(|node| node.report.source(name));
