@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::event::{Filter, SOURCE};
+use super::event::{Event, Filter, Kind, Origin, SOURCE, SUBJECTS};
 use super::history::{Deed, Outcome};
 use super::installation::Installation;
 use super::operations::actions::replay_matching;
@@ -49,6 +49,14 @@ fn repair(installation: &Installation) {
             installation.command("checker", &format!("source store {SOURCE}"));
         }
         !is_both
+    });
+    // If the receiver's last answer was a 500, as on a full disk, only an accepted request closes that incident.
+    let origin = Origin::Inbound { subject: SUBJECTS[0] };
+    let event = Event { id: installation.history.new_name("e"), kind: Kind::Quick, origin };
+    wait_until("a delivery is accepted", || {
+        installation
+            .history
+            .record(Deed::Send(vec![event.clone()]), |_| installation.deliver(&event))
     });
     resume_all(installation);
     for endpoint in &installation.endpoints {
