@@ -5,8 +5,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use switchboard_api::inbox::mirror::{lost_file, owner_tag};
-use switchboard_api::store::if_exists;
+use switchboard_api::inbox::mirror::lost_file;
+use switchboard_api::store::{MIRROR, if_exists};
 use switchboard_ledger::{Counted, Ledger, Selection};
 
 use crate::error::{Error, Result};
@@ -20,31 +20,29 @@ pub struct LostSources {
 }
 
 impl LostSources {
-    /// Finds them, and makes the selection mean their messages too. It finds none for a selection that
-    /// is limited to some sources.
+    /// Finds those that the selection reaches, and makes it mean their messages too.
     pub async fn find(
         ledger: &Ledger,
         state_dir: &Path,
         selection: &mut Selection,
     ) -> Result<Self> {
-        let tenant = selection.tenant.as_ref().filter(|_| selection.stored_sources.is_none());
-        let (Some(tenant), Some(known), Ok(dir)) =
-            (tenant, &mut selection.source_names, StateDir::open(state_dir))
-        else {
+        let tenant = selection.tenant.clone().filter(|tenant| !tenant.is_empty());
+        let (Some(tenant), Ok(dir)) = (tenant, StateDir::open(state_dir)) else {
             return Ok(Self::default());
         };
-        let is_theirs = |name: &&str| {
-            !tenant.is_empty() && dir.owner_of_lost_source(name) == Some(owner_tag(Some(tenant)))
-        };
         // The search for payloads reports a directory that cannot be read.
-        let files = dir.list(REJECTED, ".source").unwrap_or_default();
+        let files = dir.list(REJECTED, "").unwrap_or_default();
+        // The restored ledger may have no stored source at all, while this machine has their events.
+        selection.may_reach_a_stored_source |= !files.is_empty() || dir.describe(MIRROR).is_ok();
+        let is_theirs =
+            |name: &&str| selection.includes_owned(name, dir.owner_of_lost_source(name).as_deref());
         let names = files.iter().filter_map(|file| file.strip_suffix(".source"));
         let names = Vec::from_iter(names.filter(is_theirs).map(String::from));
         // Someone else may have the name by now, and the messages under it are then theirs.
         let taken = ledger.stored_sources_named(&names).await?;
         let free = names.iter().filter(|name| taken.iter().all(|source| source.name != **name));
+        let known = selection.source_names.get_or_insert_default();
         Arc::make_mut(known).extend(free.map(|name| (name.clone(), Some(tenant.clone()))));
-        selection.may_reach_a_stored_source |= !names.is_empty();
         Ok(Self { dir: Some(dir), names })
     }
 

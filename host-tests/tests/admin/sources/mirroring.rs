@@ -280,7 +280,7 @@ fn after_a_restore_that_loses_a_refusing_source() -> Gateway {
         let _ = std::fs::remove_file(site.path(file));
     }
     site.run(&["restore", "saved"], "");
-    assert_eq!(site.json(&["source", "refused", "cust-shop"], "").len(), 1);
+    assert!(site.fail(&["show", "evt_1"], "").contains("1 refused request holds"));
     gateway.worker = site.work();
     let addr = free_addr();
     gateway.running.server =
@@ -351,4 +351,20 @@ fn a_request_that_a_file_source_refused_has_no_tenant_once_the_source_is_stored(
     site.run(&["source", "store", "cust-a", "--tenant", "acme"], "");
     assert_eq!(site.json(&["source", "recover", "cust-a"], "")[0]["count"], 1);
     assert_eq!(gateway.admin.get("/v1/messages/evt_1")["tenant"], Value::Null);
+}
+
+#[test]
+fn erasing_a_tenant_through_the_api_takes_the_lost_sources_that_the_token_reaches() {
+    let mut gateway = after_a_restore_that_loses_two_sources();
+    let (running, addr) = (&mut gateway.running, free_addr());
+    running.site.sql("DELETE FROM switchboard_sources");
+    running.server =
+        Server::start(&mut running.site.command(&["admin", "--addr", &addr], ""), &addr);
+    let left_by = |options: &str| {
+        let client = running.token(&format!("t{}", options.len()), options);
+        assert_eq!(client.send("DELETE", "/v1/tenants/acme", "").status, 200);
+        let files = running.site.files("rejected").into_iter();
+        files.filter(|file| !file.ends_with("cust-old.source")).count()
+    };
+    assert_eq!(["app", "app --sources cust-t*", "admin"].map(left_by), [3, 2, 0]);
 }
