@@ -78,11 +78,13 @@ impl Operations {
                 let here =
                     switchboard_worker::recover(&self.ledger, &self.plan, &dir, &recovery).await?;
                 let nodes = health::nodes(&self.ledger).await?;
-                let verifies_elsewhere = here.verified() == 0
+                let may_verify_elsewhere = here.verified() == 0
                     && here.still_refused > 0
-                    && nodes.iter().filter(|node| node.is_reporting()).count() > 1
-                    && health::recoverable_counts(&nodes).contains_key(source);
-                if verifies_elsewhere { self.ask_the_best_node(&recovery).await? } else { here }
+                    && nodes.iter().filter(|node| node.is_reporting()).count() > 1;
+                match may_verify_elsewhere {
+                    true => self.verified_elsewhere(&recovery).await?.unwrap_or(here),
+                    false => here,
+                }
             }
             None => self.ask_the_best_node(&recovery).await?,
         };
@@ -145,6 +147,15 @@ impl Operations {
             .await?;
         self.ledger.note_refusals_cleared(source, until, &[]).await?;
         Ok(Changed { count })
+    }
+
+    /// Does the recovery on the best node, if any node that answers verifies something.
+    async fn verified_elsewhere(&self, recovery: &Recovery) -> Result<Option<RecoveredRefusals>> {
+        let dry_run = Recovery { dry_run: true, at_most: None, ..recovery.clone() };
+        match self.ask_the_best_node(&dry_run).await.ok().filter(|counted| counted.verified() > 0) {
+            Some(_) if !recovery.dry_run => self.ask_the_best_node(recovery).await.map(Some),
+            counted => Ok(counted),
+        }
     }
 
     /// Nodes can have different secrets, and their reports can be older than a change of secret. So

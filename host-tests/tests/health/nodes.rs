@@ -263,3 +263,16 @@ fn a_strangers_requests_raise_no_alarm_on_a_node_whose_secret_works_on_another()
     });
     assert_has(a.run(&["status"], ""), "refused 3 deliveries");
 }
+
+#[test]
+#[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
+fn what_one_node_refuses_is_noticed_and_recovered_by_the_node_with_the_right_secret() {
+    let [right, wrong] = machines(["right", "wrong"], "");
+    right.run(&["source", "rotate", "shop"], PROVIDERS_SECRET);
+    let (server, _workers) = (wrong.serve(&[]), [work(&right), work(&wrong)]);
+    wait_until("both have reported", || run(&wrong, "nodes").len() == 2);
+    assert_eq!(server.send(&from_provider("evt_1")).status, 400);
+    assert_eq!(run(&wrong, "source recover shop --dry-run")[0]["count"], 1);
+    wait_until("status says so", || right.run(&["status"], "").contains("would verify now (1)"));
+    assert_eq!(run(&wrong, "source recover shop")[0]["count"], 1);
+}

@@ -16,11 +16,13 @@ use crate::state_dir::StateDir;
 
 /// The provider's own retries lower a count, so one that is not zero is taken again this often.
 const RECOUNT: Duration = Duration::from_mins(1);
+/// Another node's refusals cause a new count only after this many times as long as the last count took.
+const REST_FACTOR: u32 = 20;
 
 /// When a source's files last changed, its secrets' fingerprints, and when it was last recovered.
 type Version = (Timestamp, Vec<String>, Option<Timestamp>);
 
-/// The last count for each source. Verifying is slow, so refusals alone never cause a new count.
+/// The last count for each source. Verifying is slow, so this node's own refusals never cause a new count.
 #[derive(Default)]
 pub(super) struct Recoverable(HashMap<String, Count>);
 
@@ -30,15 +32,19 @@ struct Count {
     /// How many requests the source had kept. A worker that recovers some by itself lowers this.
     kept: usize,
     at: Instant,
+    took: Duration,
+    /// When another node had last refused one of the source's requests, by its report.
+    refused_elsewhere_at: Option<Timestamp>,
 }
 
 impl Recoverable {
-    /// Fills in each source's `recoverable`.
+    /// Fills in each source's `recoverable`. `others` are the other nodes.
     pub(super) async fn count(
         &mut self,
         context: &Context,
         dir: &Arc<StateDir>,
         marks: &BTreeMap<String, SourceMarks>,
+        others: &[&Node],
         sources: &mut [SourceReport],
     ) -> Result<()> {
         let mut usage = None;
@@ -53,7 +59,19 @@ impl Recoverable {
             }
             let cleared_at = marks.get(&source.name).and_then(|marks| marks.cleared_at);
             let version = (source.changed_at, source.fingerprints.clone(), cleared_at);
-            let last = self.0.get(&source.name).filter(|last| last.version == version);
+            // This node's file may verify what another node's refuses. A stored source is the same everywhere.
+            let copies = others
+                .iter()
+                .filter(|_| !source.is_stored)
+                .filter_map(|node| node.report.source(&source.name));
+            let refused_elsewhere_at =
+                copies.filter_map(|copy| Some(copy.refusing.as_ref()?.last_at)).max();
+            let is_current = |last: &&Count| {
+                let has_news = refused_elsewhere_at > last.refused_elsewhere_at;
+                last.version == version
+                    && !(has_news && last.at.elapsed() > last.took * REST_FACTOR)
+            };
+            let (last, started) = (self.0.get(&source.name).filter(is_current), Instant::now());
             if last.is_some_and(|last| last.recoverable == 0) {
                 continue;
             }
@@ -79,8 +97,14 @@ impl Recoverable {
                 source.recoverable =
                     refusals::recover(&context.ledger, &context.plan(), dir, &dry_run).await?.count;
             }
-            let count =
-                Count { version, recoverable: source.recoverable, kept, at: Instant::now() };
+            let count = Count {
+                version,
+                recoverable: source.recoverable,
+                kept,
+                at: Instant::now(),
+                took: started.elapsed(),
+                refused_elsewhere_at,
+            };
             self.0.insert(source.name.clone(), count);
         }
         Ok(())

@@ -73,7 +73,12 @@ impl Survey {
         report.attempts_problem = context.shortage.lasting(Instant::now());
 
         self.follow_sources(inputs, sign.as_ref().map(|(sign, _)| sign), report).await;
-        if let Err(error) = self.recoverable.count(context, dir, marks, &mut report.sources).await {
+        let others = Vec::from_iter(
+            inputs.nodes.iter().filter(|node| node.report.started_at != report.started_at),
+        );
+        if let Err(error) =
+            self.recoverable.count(context, dir, marks, &others, &mut report.sources).await
+        {
             tracing::debug!(%error, "cannot count the refused requests that verify now");
         }
         let files = previous.sources.iter().filter(|source| !source.is_stored);
