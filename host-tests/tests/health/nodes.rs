@@ -262,6 +262,10 @@ fn a_strangers_requests_raise_no_alarm_on_a_node_whose_secret_works_on_another()
         reports("refusing").iter().any(|run| run["count"] == 3)
     });
     assert_has(a.run(&["status"], ""), "refused 3 deliveries");
+
+    // Once another node has a secret that this one lacks, the sender may well be the provider.
+    a.run(&["source", "rotate", "shop"], PROVIDERS_SECRET);
+    assert_has(&opens(&a, "source_refusing")["summary"], "`b`");
 }
 
 #[test]

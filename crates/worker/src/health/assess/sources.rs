@@ -141,11 +141,19 @@ fn are_serious(facts: &Facts, name: &str, runs: &[Run<'_>]) -> bool {
         let works_elsewhere = |other: &SourceReport| {
             let has_worked = |at| at >= other.changed_at && run.since < at + DAY;
             !own.fingerprints.is_empty()
+                && own.changed_at <= run.since
                 && (&other.fingerprints, &other.preset, &other.url)
                     == (&own.fingerprints, &own.preset, &own.url)
                 && other.accepted_at.is_some_and(has_worked)
         };
-        let has_worked = run.secret_has_worked || copies().any(works_elsewhere);
+        // The provider may have gone over to a secret that only other nodes have been given.
+        let in_service = facts.nodes.iter().filter(|node| node.is_in_service());
+        let mut secrets = in_service
+            .filter_map(|node| node.report.source(name))
+            .flat_map(|copy| &copy.fingerprints);
+        let lacks_one =
+            !own.fingerprints.is_empty() && secrets.any(|one| !own.fingerprints.contains(one));
+        let has_worked = !lacks_one && (run.secret_has_worked || copies().any(works_elsewhere));
         run.count >= REFUSALS && (!has_worked || has_passed(DOUBT, run.since, run.last_at))
     })
 }
