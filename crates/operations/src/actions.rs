@@ -130,7 +130,7 @@ impl Erased {
     /// What a person must know if some nodes still have the tenant's sources.
     pub fn warning_of_lagging_nodes(&self) -> Option<String> {
         (self.lagging_nodes > 0).then(|| format!(
-            "Nodes that may still accept deliveries for the tenant's sources: {}. `switchboard nodes` says which. On each, stop the receiver and erase the tenant before the worker starts again, or what it has accepted will run.",
+            "Nodes that may still accept deliveries for the tenant's sources: {}. `switchboard nodes` says which. On each, stop the receiver and erase the tenant before the worker starts again, or what it has accepted will run. If a node still has one of those sources as files, run `switchboard source remove` there.",
             self.lagging_nodes
         ))
     }

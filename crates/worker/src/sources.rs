@@ -162,7 +162,7 @@ impl StateDir {
     }
 
     /// When a source's scheme or secrets last changed here.
-    pub(crate) fn source_changed_at(&self, name: &str) -> Timestamp {
+    pub fn source_changed_at(&self, name: &str) -> Timestamp {
         let secret_file = RouteFiles::load(self, name).ok().map(|files| files.secret_file);
         let files = secret_file.into_iter().chain([format!("{SOURCES}/{name}.toml")]);
         files.filter_map(|file| Some(self.describe(&file).ok()?.modified)).max().unwrap_or_default()

@@ -95,10 +95,22 @@ impl Command {
             Self::Rotate { name, finish } => {
                 let action = if finish { "finish_rotation" } else { "rotate" };
                 audited(locations, action, &name, |dir| rotation::rotate(dir, &name, finish, out))
-                    .await
+                    .await?;
+                require_no_stored_twin(
+                    locations,
+                    &name,
+                    "its secrets have not changed: to use it here too, delete the files",
+                )
+                .await
             }
             Self::Remove { name } => {
-                audited(locations, "remove", &name, |dir| remove(dir, &name, out)).await
+                audited(locations, "remove", &name, |dir| remove(dir, &name, out)).await?;
+                require_no_stored_twin(
+                    locations,
+                    &name,
+                    "it goes on accepting on every node: to remove it too, run this again",
+                )
+                .await
             }
         }
     }
@@ -118,6 +130,21 @@ async fn is_stored(locations: &Locations, name: &str) -> Result<bool> {
     is_reserved(locations, &name)
         .await
         .context("it is no file source here, and the ledger cannot be asked")
+}
+
+/// Fails if a command has changed a file source, and a stored source of the same name is left as it was.
+async fn require_no_stored_twin(
+    locations: &Locations,
+    name: &str,
+    consequence: &str,
+) -> Result<()> {
+    let ask = async |operations: &Operations| Ok(operations.has_stored_source(name).await?);
+    let has_twin = matches!(locations.ask_any_ledger(ask).await, Some(Ok(true)));
+    ensure!(
+        !has_twin,
+        "that changed only this machine's files. There is also a stored source `{name}`, and {consequence}"
+    );
+    Ok(())
 }
 
 /// Whether the ledger keeps this name for a stored source.

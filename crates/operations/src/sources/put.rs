@@ -139,6 +139,18 @@ impl Operations {
         let mut saved = loop {
             let old = self.row_named(name).await?;
             let tenant = self.owner(scope, name, old.as_ref()).await?;
+            let is_removed_since = |old: &StoredSource| {
+                // No new file source can have a name that was a tenant's.
+                old.content.is_none()
+                    && (old.tenant.is_some() || old.changed_at > dir.source_changed_at(name))
+            };
+            if old.as_ref().is_some_and(is_removed_since) {
+                return Err(Error::conflict(format!(
+                    "the stored source `{0}` was removed after these files were written, and storing them would bring it back: \
+                     run `switchboard source remove {0}` here",
+                    &**name
+                )));
+            }
             let stored =
                 old.as_ref().and_then(|old| old.content.as_ref()).map(|old| key.open_source(old));
             let text = match stored {
@@ -207,7 +219,7 @@ impl Operations {
             if let Some(version) =
                 self.save_removal(scope, &self.require_stored(scope, name).await?).await?
             {
-                return self.rollout(name, version, None, true).await;
+                return self.rollout(&[name], version, None, true).await;
             }
         }
     }
@@ -234,7 +246,17 @@ impl Operations {
             return Ok((names.len(), 0));
         };
         // So that no node goes on accepting while the tenant's messages are erased.
-        Ok((names.len(), self.rollout("", version, None, true).await?.lagging.len()))
+        let ever = self
+            .ledger
+            .stored_source_names(SourceSelection { with_removed: true, ..theirs })
+            .await?;
+        let ever = Vec::from_iter(ever.iter().map(String::as_str));
+        Ok((names.len(), self.rollout(&ever, version, None, true).await?.lagging.len()))
+    }
+
+    /// Whether there is a stored source with this name now.
+    pub async fn has_stored_source(&self, name: &str) -> Result<bool> {
+        Ok(self.row_named(name).await?.is_some_and(|source| source.content.is_some()))
     }
 
     /// Whether this name is a stored source's, or was a tenant's. No file source may then have it.

@@ -155,7 +155,7 @@ impl Operations {
         let (secret, verify_token) = draft.generated;
         Ok(Some(SavedSource {
             rollout: self
-                .rollout(&draft.name, version, Some(key.fingerprint()), old_content.is_some())
+                .rollout(&[&draft.name], version, Some(key.fingerprint()), old_content.is_some())
                 .await?,
             url: draft.scheme.url_to_paste(&draft.name.url_path(), secret.as_deref()),
             path: draft.name.url_path(),
@@ -192,7 +192,7 @@ impl Operations {
     /// `replaces` something, a stopped node is lagging too, since its receiver may come back with the old copy.
     pub(super) async fn rollout(
         &self,
-        name: &str,
+        names: &[&str],
         version: i64,
         key_fingerprint: Option<&str>,
         replaces: bool,
@@ -207,7 +207,10 @@ impl Operations {
             if !nodes.iter().any(is_awaited) || Instant::now() >= deadline {
                 // A node goes on using a file source of the same name.
                 let has_file = |node: &health::Node| {
-                    node.report.source(name).is_some_and(|source| !source.is_stored)
+                    node.report
+                        .sources
+                        .iter()
+                        .any(|source| !source.is_stored && names.contains(&&*source.name))
                 };
                 let lagging =
                     nodes.iter().filter(|node| !ready.contains(&node.id) || has_file(node));

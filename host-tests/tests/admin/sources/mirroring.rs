@@ -368,3 +368,29 @@ fn erasing_a_tenant_through_the_api_takes_the_lost_sources_that_the_token_reache
     };
     assert_eq!(["app", "app --sources cust-t*", "admin"].map(left_by), [3, 2, 0]);
 }
+
+#[test]
+#[cfg_attr(not(has = "postgres"), ignore = "needs PostgreSQL")]
+fn a_machine_that_still_has_a_stored_sources_files_is_never_passed_over_in_silence() {
+    let gateway = Gateway::start(Site::postgres());
+    let (first, second) = (gateway.site(), gateway.another_machine("second"));
+    for name in ["cust-a", "cust-b"] {
+        [first, &second].iter().for_each(|site| site.source(name, "stripe"));
+    }
+    let _worker = second.work();
+    let nodes_with_files = || {
+        let nodes = first.json(&["nodes"], "").into_iter();
+        nodes.filter(|node| node["sources"].to_string().contains("cust-a")).count()
+    };
+    wait_until("both report the files", || nodes_with_files() == 2);
+    first.run(&["source", "store", "cust-a", "--tenant", "acme"], "");
+    first.run(&["source", "store", "cust-b"], "");
+    wait_until("only the second does", || nodes_with_files() == 1);
+
+    assert!(second.fail(&["source", "remove", "cust-b"], "").contains("also a stored source"));
+    assert_eq!(first.json(&["erase", "--tenant", "acme", "--yes"], "")[0]["lagging_nodes"], 1);
+    let again = second.fail(&["source", "store", "cust-a", "--tenant", "acme"], "");
+    assert!(again.contains("would bring it back"), "{again}");
+    second.run(&["source", "remove", "cust-a"], "");
+    assert_eq!(gateway.deliver("cust-a", "evt_1", Site::SECRET), 404);
+}
